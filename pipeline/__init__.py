@@ -1,0 +1,1 @@
+"""The running service: worker, discoverer, store, transports and metrics."""

@@ -1,0 +1,1 @@
+"""SPTNet in torch."""
