@@ -1,0 +1,145 @@
+"""The classes of a stream, and all that is needed to answer for an embedding."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sptnet.discovery.inputs import as_embeddings
+from sptnet.discovery.model import Model
+from sptnet.discovery.packing import pack, unpack
+from sptnet.discovery.settings import DiscoverySettings
+from sptnet.discovery.vectors import softmax
+from sptnet.formats.errors import UserError
+
+NOVEL = -1
+CANDIDATES = 3
+
+
+@dataclass(frozen=True)
+class ClassInfo:
+    id: int
+    name: str
+    known: bool
+    """It came with the labelled images."""
+    reviewed: bool = False
+    """A person decided on it, so re-discovery never merges it away, retires or renames it."""
+    dismissed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    class_ids: np.ndarray
+    confidence: np.ndarray
+    novelty: np.ndarray
+    candidate_ids: np.ndarray
+    candidate_scores: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    version: int
+    classes: tuple[ClassInfo, ...]
+    aliases: Mapping[int, int]
+    """A merged id leads to the survivor, and a retired one to NOVEL."""
+    next_id: int
+    priors: np.ndarray
+    counted_key: int
+    """The priors have counted the samples up to this key."""
+    settings: DiscoverySettings
+    model: Model
+
+    @property
+    def dim(self) -> int:
+        return len(self.model.centre)
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.array([info.id for info in self.classes], dtype=np.int64)
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {info.id: position for position, info in enumerate(self.classes)}
+
+    def resolve(self, class_id: int) -> int:
+        """Follow aliases to the live class, or to NOVEL."""
+        while class_id in self.aliases:
+            class_id = self.aliases[class_id]
+        return int(class_id)
+
+    def info(self, class_id: int) -> ClassInfo:
+        """Describe the live class that an id or alias stands for."""
+        position = self._positions.get(self.resolve(class_id))
+        if position is None:
+            raise UserError(f"Catalog version {self.version} has no class {class_id}.")
+        return self.classes[position]
+
+    def positions(self, class_ids: ArrayLike) -> np.ndarray:
+        """Return each id's place in `classes`, or NOVEL where it leads to no live class."""
+        distinct, inverse = np.unique(np.asarray(class_ids, dtype=np.int64), return_inverse=True)
+        places = [self._positions.get(self.resolve(i), NOVEL) for i in distinct.tolist()]
+        return np.array(places, dtype=np.int64)[inverse]
+
+    def names(self, class_ids: ArrayLike) -> list[str | None]:
+        """Return the current name for each id, and None for a novel image."""
+        names = [*(info.name for info in self.classes), None]
+        return [names[position] for position in self.positions(class_ids).tolist()]
+
+    def assign(self, embeddings: ArrayLike) -> Answers:
+        similarities = self.model.similarities(as_embeddings(embeddings, self.dim))
+        chances = softmax(20 * similarities + np.log(self.priors))
+        order = np.argsort(-chances, axis=1, kind="stable")[:, :CANDIDATES]
+        scores = np.take_along_axis(chances, order, axis=1)
+        typical = self.model.typical
+        novelty = 1 - np.searchsorted(typical, similarities.max(axis=1)) / len(typical)
+        novel = novelty > 1 - self.settings.false_novel_rate
+        class_ids = np.where(novel, NOVEL, self.ids[order[:, 0]])
+        return Answers(class_ids, scores[:, 0], novelty, self.ids[order], scores)
+
+    def with_classes(
+        self,
+        classes: Iterable[ClassInfo],
+        aliases: Mapping[int, int] | None = None,
+        next_id: int | None = None,
+    ) -> "Catalog":
+        """Return a draft with an edited list of classes, for `refit` to finish."""
+        classes = tuple(classes)
+        before = np.array([self._positions.get(info.id, NOVEL) for info in classes])
+        priors = np.append(self.priors, self.priors.min())[before]
+        return replace(
+            self,
+            classes=classes,
+            aliases=dict(self.aliases if aliases is None else aliases),
+            next_id=max(next_id or 0, self.next_id, *(info.id + 1 for info in classes)),
+            priors=priors / priors.sum(),
+            model=replace(
+                self.model, means=np.vstack([self.model.means, self.model.centre])[before]
+            ),
+        )
+
+    def to_bytes(self) -> bytes:
+        fields = {
+            "version": self.version,
+            "classes": [asdict(info) for info in self.classes],
+            "aliases": sorted(self.aliases.items()),
+            "next_id": self.next_id,
+            "counted_key": self.counted_key,
+            "settings": asdict(self.settings),
+        }
+        return pack("catalog", {"priors": self.priors, **asdict(self.model)}, fields)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Catalog":
+        arrays, fields = unpack("catalog", data)
+        return cls(
+            version=fields["version"],
+            classes=tuple(ClassInfo(**info) for info in fields["classes"]),
+            aliases=dict(fields["aliases"]),
+            next_id=fields["next_id"],
+            priors=arrays.pop("priors"),
+            counted_key=fields["counted_key"],
+            settings=DiscoverySettings(**fields["settings"]),
+            model=Model(**arrays),
+        )

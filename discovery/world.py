@@ -1,0 +1,116 @@
+"""The stream's logic, for people who bring their own embeddings."""
+
+import os
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.fit import fit
+from sptnet.discovery.inputs import as_embeddings
+from sptnet.discovery.memory import Memory
+from sptnet.discovery.packing import pack, unpack
+from sptnet.discovery.rediscover import ClassEvent, rediscover
+from sptnet.discovery.samples import Samples
+from sptnet.discovery.settings import DiscoverySettings
+from sptnet.discovery.vectors import unit
+from sptnet.formats.errors import UserError
+from sptnet.formats.folders import new_folder, read_description, write_description
+
+FORMAT_VERSION = 1
+_DESCRIPTION = "world.json"
+_STATE = "world.safetensors"
+
+
+class OpenWorld:
+    """Answers for embeddings as they arrive, and finds new classes whenever it is asked to."""
+
+    def __init__(self, catalog: Catalog, samples: Samples) -> None:
+        self.catalog = catalog
+        self.memory = Memory(samples, catalog.settings.memory_size)
+        self.evicted_novel = 0
+        """How many images were still novel when their vectors had to go."""
+        self._ledger = array("q")  # The class id of the row with key k is at k - 1.
+
+    @classmethod
+    def fit(
+        cls, embeddings: ArrayLike, labels: Iterable[Any], settings: DiscoverySettings | None = None
+    ) -> "OpenWorld":
+        start = fit(unit(as_embeddings(embeddings)), labels, settings or DiscoverySettings())
+        return cls(start.catalog, start.samples)
+
+    def observe(self, batch: ArrayLike) -> list[str | None]:
+        """Return a class name for each row, or None if it is novel, and remember the rows."""
+        # At length one, embeddings of any scale survive the memory's half precision.
+        embeddings = unit(as_embeddings(batch, self.catalog.dim))
+        class_ids = self.catalog.assign(embeddings).class_ids
+        count = len(embeddings)
+        keys = len(self._ledger) + 1 + np.arange(count)
+        evicted = self.memory.add(
+            Samples(keys, embeddings, class_ids, np.zeros(count), np.ones(count))
+        )
+        self.evicted_novel += evicted.novel
+        self._ledger.extend(class_ids.tolist())
+        return self.catalog.names(class_ids)
+
+    def rediscover(self) -> list[ClassEvent]:
+        """Revise the classes and the remembered rows' labels. Return what became of classes."""
+        samples = self.memory.snapshot()
+        found = rediscover(self.catalog, samples)
+        self.catalog = found.catalog
+        self.memory.relabel(samples.keys, found.class_ids)
+        observed = samples.keys > 0
+        np.asarray(self._ledger)[samples.keys[observed] - 1] = found.class_ids[observed]
+        return found.events
+
+    def labels(self) -> list[str | None]:
+        """Return the current name of each row observed, in order."""
+        return self.catalog.names(self._ledger)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write to a new folder, or replace a world that was saved there before."""
+        folder = Path(folder)
+        arrays = {
+            "catalog": np.frombuffer(self.catalog.to_bytes(), dtype=np.uint8),
+            "ledger": np.array(self._ledger),
+            **vars(self.memory.snapshot()),
+        }
+        state = pack("world", arrays, {"evicted_novel": self.evicted_novel})
+        if (folder / _DESCRIPTION).is_file() and (folder / _STATE).is_file():
+            _require_world(folder)
+            _write_state(folder, state)
+            return
+        with new_folder(folder) as scratch:
+            _write_state(scratch, state)
+            write_description(scratch / _DESCRIPTION, FORMAT_VERSION, {})
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "OpenWorld":
+        folder = Path(folder)
+        _require_world(folder)
+        arrays, fields = unpack("world", (folder / _STATE).read_bytes())
+        catalog, ledger = Catalog.from_bytes(arrays.pop("catalog").tobytes()), arrays.pop("ledger")
+        world = cls(catalog, Samples(**arrays))
+        world._ledger.frombytes(ledger.tobytes())
+        world.evicted_novel = fields["evicted_novel"]
+        return world
+
+
+def _require_world(folder: Path) -> None:
+    read_description(folder / _DESCRIPTION, FORMAT_VERSION, "saved world")
+    if not (folder / _STATE).is_file():
+        raise UserError(f"{folder} is not a saved world: it has no {_STATE}.")
+
+
+def _write_state(folder: Path, state: bytes) -> None:
+    """All state is one file, so one rename swaps it whole."""
+    partial = folder / f".partial-{_STATE}"
+    with partial.open("wb") as file:
+        file.write(state)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(folder / _STATE)
