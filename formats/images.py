@@ -1,0 +1,112 @@
+"""The one image decoder, for training, the stream and the API."""
+
+import io
+import os
+import stat
+from contextlib import suppress
+from functools import cache
+from typing import BinaryIO
+
+import numpy as np
+import pillow_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from sptnet.formats import colour
+from sptnet.formats.errors import BadImageError
+
+MAX_BYTES = 2**30
+MAX_PIXELS = 250_000_000
+# Pillow's other readers are little used, and one of them (EPS) runs an outside program.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+Pixels = NDArray[np.uint8]
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def decode(source: ImageSource, size: int) -> Pixels:
+    """Return the model's view of an image: its whole frame, as (size, size, 3) bytes."""
+    return to_pixels(read_picture(source, size), size)
+
+
+def to_pixels(picture: Image.Image, size: int) -> Pixels:
+    return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def read_picture(source: ImageSource, size: int) -> Image.Image:
+    """Return an upright sRGB picture, shrunk only while both sides keep `size` pixels."""
+    _set_up_pillow()
+    try:
+        if isinstance(source, Image.Image):
+            return _normalise(source, size)
+        with open_encoded(source) as file:
+            return _normalise(_load(file, size), size)
+    except BadImageError:
+        raise
+    except UnidentifiedImageError as error:
+        raise BadImageError("not an image in a supported format") from error
+    except Image.DecompressionBombError as error:
+        raise BadImageError(f"more than the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # Mangled files make decoders raise nearly anything.
+        raise BadImageError(f"damaged image: {error or type(error).__name__}") from error
+
+
+def open_encoded(source: str | os.PathLike[str] | bytes) -> BinaryIO:
+    """Open an image's bytes, having checked that there are some, and not too many."""
+    if isinstance(source, bytes):
+        _check_length(len(source))
+        return io.BytesIO(source)
+    try:
+        status = os.stat(source)  # noqa: PTH116
+        if not stat.S_ISREG(status.st_mode):
+            raise BadImageError("not a file")
+        _check_length(status.st_size)
+        return open(source, "rb")  # noqa: PTH123
+    except OSError as error:
+        raise BadImageError(f"cannot be read: {error.strerror}") from error
+
+
+def _check_length(length: int) -> None:
+    if length == 0:
+        raise BadImageError("empty")
+    if length > MAX_BYTES:
+        raise BadImageError(f"{length:,} bytes, more than the limit of {MAX_BYTES:,}")
+
+
+@cache
+def _set_up_pillow() -> None:
+    pillow_heif.register_heif_opener()
+    # Pillow's own limit lies below a 100-megapixel photo.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+
+def _load(file: BinaryIO, size: int) -> Image.Image:
+    image = Image.open(file, formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    image.draft(None, (size, size))
+    return colour.load_deep_colour(image, lambda: Image.open(file, formats=FORMATS))
+
+
+def _normalise(image: Image.Image, size: int) -> Image.Image:
+    picture = colour.to_8_bits(image)
+    # Averaging blocks is cheap. The last factor of two is left to a proper filter.
+    factor = min(picture.size) // (2 * size)
+    if factor > 1:
+        picture = picture.reduce(factor)
+    picture = colour.to_srgb(picture, image.info.get("icc_profile"))
+    with suppress(Exception):  # Damaged metadata is no reason to refuse a picture.
+        picture = picture.transpose(_TO_UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    picture.info = {}
+    return picture

@@ -1,0 +1,55 @@
+"""The sptnet-cli program: its commands, its log and its one-line errors."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from sptnet.formats.errors import UserError
+
+_EXTRA_OF_MODULE = {
+    "faiss": "cpu",
+    "onnxruntime": "cpu",
+    "onnx": "train",
+    "sklearn": "train",
+    "timm": "train",
+    "torch": "train",
+    "torchvision": "train",
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _start() -> None:
+    """Label a stream of images, and discover the classes that nobody told you about."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("sptnet").setLevel(logging.INFO)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        extra = _EXTRA_OF_MODULE.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        sys.exit(
+            f"Error: this command needs {error.name}. "
+            f'In the sptnet checkout, run: pip install ".[{extra}]"'
+        )
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {where}{error.strerror or error}")
