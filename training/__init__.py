@@ -1,1 +1,1 @@
-"""SPTNet in torch."""
+"""SPTNet in torch: from image folders to a run folder."""

@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from sptnet.cli.train import train
 from sptnet.formats.errors import UserError
 
 _EXTRA_OF_MODULE = {
@@ -24,6 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(train)
 
 
 @app.callback()

@@ -1,0 +1,55 @@
+"""A tiny ViT with seeded random weights, and drawn images, for tests that train in a second."""
+
+import colorsys
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from sptnet.training.run import train
+from sptnet.training.settings import TrainSettings
+
+BACKBONE = "test_vit.r160_in1k"
+IMAGE_SIZE = 48
+
+
+def write_weights(path):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        vit = timm.create_model(BACKBONE, img_size=IMAGE_SIZE, num_classes=0)
+        for name, parameter in vit.named_parameters():
+            if name.endswith("bias"):  # timm starts them at zero, which would hide mistakes.
+                torch.nn.init.normal_(parameter, std=0.02)
+    save_file(vit.state_dict(), path)
+    return path
+
+
+def draw_classes(folder, classes=range(4), count=12, seed=0):
+    """Write folder/class-N/*.png. Each of up to 8 classes has its own hue and stripes."""
+    for number in classes:
+        random = np.random.default_rng([seed, number])
+        (folder / f"class-{number}").mkdir(parents=True)
+        colour = np.array(colorsys.hsv_to_rgb(number * 3 % 8 / 8, 0.8, 200))
+        stripes = 30 * np.sin(np.indices((IMAGE_SIZE,) * 2)[number % 2] * (1 + number) * np.pi / 8)
+        for index in range(count):
+            blotches = random.normal(0, 12, (6, 6, 3)).repeat(8, axis=0).repeat(8, axis=1)
+            pixels = (colour + stripes[..., None] + blotches).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"class-{number}" / f"{number}-{index:03}.png")
+    return folder
+
+
+def backbone_flags(folder):
+    """Return the flags that make `sptnet-cli train` use the tiny ViT."""
+    weights = write_weights(folder / "tiny.safetensors")
+    return ["--backbone", BACKBONE, "--weights", str(weights), "--image-size", str(IMAGE_SIZE)]
+
+
+def tiny_run(folder, preset="frozen"):
+    """Train folder/run on classes 0 to 3, with 0 to 5 unlabelled. Return its RunFolder."""
+    labelled = draw_classes(folder / "labelled")
+    unlabelled = draw_classes(folder / "unlabelled", range(6), seed=1)
+    weights = write_weights(folder / "tiny.safetensors")
+    settings = TrainSettings(preset, BACKBONE, str(weights), IMAGE_SIZE)
+    return train(labelled, unlabelled, folder / "run", settings)

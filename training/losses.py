@@ -1,0 +1,71 @@
+"""The terms of the objective.
+
+Each takes two views of a batch, shaped (2, batch, ...). A label of -1 means unlabelled.
+Masks stand in for indexing, so that shapes are static and the host never waits for the device.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from sptnet.training.settings import LossSettings
+
+TERMS = ("distillation", "instance_contrast", "prior", "tail", "classification", "class_contrast")
+
+
+def distillation(cosines: Tensor, student: float, teacher: Tensor | float) -> Tensor:
+    """Cross-entropy against the other view's sharper, detached prediction."""
+    targets = (cosines.detach().flip(0) / teacher).softmax(dim=-1)
+    return cross_entropy(cosines.flatten(0, 1) / student, targets.flatten(0, 1))
+
+
+def classification(cosines: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """Mean cross-entropy of the labelled images."""
+    both = labels.repeat(2)
+    total = cross_entropy(
+        cosines.flatten(0, 1) / temperature, both, ignore_index=-1, reduction="sum"
+    )
+    return total / (both >= 0).sum().clamp(min=1)
+
+
+def contrast(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """SupCon among the labelled images. With a label of its own for each image, it is InfoNCE."""
+    points, both = projections.flatten(0, 1), labels.repeat(2)
+    labelled = both >= 0
+    others = labelled & ~torch.eye(len(both), dtype=torch.bool, device=both.device)
+    positives = others & (both[:, None] == both)
+    log_chances = (points @ points.T / temperature).masked_fill(~others, -1e4).log_softmax(dim=1)
+    per_anchor = -(log_chances * positives).sum(dim=1) / positives.sum(dim=1).clamp(min=1)
+    return per_anchor.sum() / labelled.sum().clamp(min=1)
+
+
+def divergence(mean_prediction: Tensor, target: Tensor) -> Tensor:
+    """KL(mean prediction || target)."""
+    log_ratio = mean_prediction.clamp(min=1e-8).log() - target.clamp(min=1e-8).log()
+    return (mean_prediction * log_ratio).sum()
+
+
+def loss_terms(
+    cosines: Tensor,
+    projections: Tensor,
+    labels: Tensor,
+    prior: Tensor,
+    teacher_temperature: Tensor | float,
+    settings: LossSettings,
+) -> Tensor:
+    """Return the weighted `TERMS`, whose sum is the loss."""
+    student = settings.student_temperature
+    mean_prediction = (cosines / student).softmax(dim=-1).mean(dim=(0, 1))
+    each_its_own = torch.arange(len(labels), device=labels.device)
+    unsupervised = [
+        distillation(cosines, student, teacher_temperature),
+        contrast(projections, each_its_own, settings.instance_temperature),
+        settings.alpha * divergence(mean_prediction, prior),
+        settings.beta * divergence(mean_prediction, torch.full_like(prior, 1 / len(prior))),
+    ]
+    supervised = [
+        classification(cosines, labels, student),
+        contrast(projections, labels, settings.class_temperature),
+    ]
+    weight = settings.supervised_weight
+    return torch.cat([(1 - weight) * torch.stack(unsupervised), weight * torch.stack(supervised)])
