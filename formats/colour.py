@@ -6,10 +6,26 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageFile
+from PIL import Image, ImageCms, ImageFile, TiffImagePlugin
 
 SENSOR_DEPTHS = (8, 10, 12, 14, 16, 32)
 _OTHER_BYTE_ORDER = {"16B": "16L", "16L": "16B", "16N": "16B"}
+_TIFF_LAB = 8
+
+
+def register_deep_lab() -> None:
+    """Have Pillow, which lacks 16-bit CIELAB TIFF, read its high bytes as if they were RGB."""
+    for order, layout in ((b"II", "RGB;16L"), (b"MM", "RGB;16B")):
+        key = (order, _TIFF_LAB, (1,), 1, (16, 16, 16), ())
+        TiffImagePlugin.OPEN_INFO.setdefault(key, ("RGB", layout))
+
+
+def is_deep_lab(image: Image.Image) -> bool:
+    return (
+        isinstance(image, TiffImagePlugin.TiffImageFile)
+        and image.mode == "RGB"
+        and image.tag_v2.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _TIFF_LAB
+    )
 
 
 def load_deep_colour(

@@ -86,6 +86,7 @@ def _check_length(length: int) -> None:
 @cache
 def _set_up_pillow() -> None:
     pillow_heif.register_heif_opener()
+    colour.register_deep_lab()
     # Pillow's own limit lies below a 100-megapixel photo.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -95,7 +96,11 @@ def _load(file: BinaryIO, size: int) -> Image.Image:
     image = Image.open(file, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    image.draft(None, (size, size))
+    # Lossless JPEG, which has no quantisation tables, cannot be decoded at a reduced scale.
+    if getattr(image, "quantization", None):
+        image.draft(None, (size, size))
+    if colour.is_deep_lab(image):
+        return Image.frombytes("LAB", image.size, image.tobytes())
     return colour.load_deep_colour(image, lambda: Image.open(file, formats=FORMATS))
 
 

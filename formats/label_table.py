@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from sptnet.formats.errors import UserError
+from sptnet.formats.tables import unescape
 
 MAX_BYTES = 2**29
 _ROWS_ABOVE_HEADER = 50
@@ -29,7 +30,7 @@ def read_label_table(table: Path) -> Iterator[tuple[Path, str]]:
             where = f"{table}, line {rows.line_num}"
             if any(cell.strip() for cell in row[len(header) :]):
                 raise UserError(f"{where}: more cells than headers. Quote text with {separator!r}.")
-            row += [""] * (len(header) - len(row))
+            row = [unescape(cell) for cell in row] + [""] * (len(header) - len(row))
             if "\n" in row[label_column].strip():
                 raise UserError(f"{where}: a label spans several lines. Is a quote left open?")
             yield _find_file(table.parent, row[path_column].strip(), where), row[label_column]

@@ -1,0 +1,118 @@
+"""Decoding for the network, in this process or in a child that may crash in its place."""
+
+import io
+import multiprocessing
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sptnet.formats.errors import BadImageError
+from sptnet.formats.images import ImageSource, Pixels, read_picture, to_pixels
+
+TIME_LIMIT_SECONDS = 60
+_MAX_COPY_ASPECT = 3
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels
+    copy: bytes | None
+
+
+class Decoder:
+    """Gives the network's input and, with a `copy_size`, a small JPEG without metadata."""
+
+    def __init__(self, size: int, copy_size: int | None = None) -> None:
+        self.size = size
+        self.copy_size = copy_size
+
+    def decode(self, source: ImageSource) -> Decoded:
+        picture = read_picture(source, self.size)
+        copy = _small_copy(picture, self.copy_size) if self.copy_size else None
+        return Decoded(to_pixels(picture, self.size), copy)
+
+    def close(self) -> None:
+        pass
+
+
+class IsolatedDecoder(Decoder):
+    """Decodes bytes in a child process, so that a crash or a hang costs only that image."""
+
+    def __init__(self, size: int, copy_size: int | None = None) -> None:
+        super().__init__(size, copy_size)
+        self._start()
+
+    def decode(self, source: ImageSource) -> Decoded:
+        assert isinstance(source, bytes)
+        # A child can be killed for reasons that are not the image's fault, so it gets two tries.
+        for _ in range(2):
+            with suppress(EOFError, OSError):
+                return self._ask(source)
+            self.close()
+            self._start()
+        raise BadImageError("crashes or hangs the decoder")
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._child.kill()
+        self._child.join()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        decoder = Decoder(self.size, self.copy_size)
+        self._child = context.Process(target=_serve, args=(decoder, theirs), daemon=True)
+        self._child.start()
+        theirs.close()
+        self._ready = False
+
+    def _ask(self, encoded: bytes) -> Decoded:
+        if not self._ready:
+            try:
+                self._pipe.recv_bytes()
+            except (EOFError, OSError) as error:  # No image is to blame, so none is rejected.
+                raise RuntimeError("The decoding process did not start.") from error
+            self._ready = True
+        self._pipe.send_bytes(encoded)
+        if not self._pipe.poll(TIME_LIMIT_SECONDS):
+            raise TimeoutError
+        pixels, rest = self._pipe.recv_bytes(), self._pipe.recv_bytes()
+        if not pixels:
+            raise BadImageError(rest.decode())
+        shape = (self.size, self.size, 3)
+        return Decoded(np.frombuffer(pixels, np.uint8).reshape(shape), rest or None)
+
+
+def _serve(decoder: Decoder, pipe: Connection) -> None:
+    # The parent drains its queue after these signals, and needs its decoders for that.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(EOFError, OSError):
+        pipe.send_bytes(b"ready")
+        while True:
+            try:
+                pixels, copy = decoder.decode(pipe.recv_bytes())
+                reply = pixels.tobytes(), copy or b""
+            except BadImageError as error:
+                reply = b"", str(error).encode(errors="replace")
+            for part in reply:
+                pipe.send_bytes(part)
+
+
+def _small_copy(picture: Image.Image, size: int) -> bytes:
+    scale = size / min(picture.size)
+    if scale < 0.8 or max(picture.size) > _MAX_COPY_ASPECT * size:
+        width, height = (
+            min(round(side * min(scale, 1)), _MAX_COPY_ASPECT * size) for side in picture.size
+        )
+        picture = picture.resize((width, height), Image.Resampling.BICUBIC)
+    encoded = io.BytesIO()
+    # A picture that the network enlarges would have its JPEG artefacts enlarged too.
+    if scale > 2:
+        picture.save(encoded, "JPEG", quality=98, subsampling=0)
+    else:
+        picture.save(encoded, "JPEG", quality=90)
+    return encoded.getvalue()

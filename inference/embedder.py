@@ -1,0 +1,137 @@
+"""From images to embeddings, with decoding overlapped with the network."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sptnet.formats.cpus import usable_cpus
+from sptnet.formats.errors import BadImageError
+from sptnet.formats.images import ImageSource
+from sptnet.formats.model_folder import NETWORK, ModelFolder
+from sptnet.inference.decoders import Decoded, Decoder, IsolatedDecoder
+from sptnet.inference.devices import Device
+from sptnet.inference.session import Session
+
+# Called with a stage ("decode" or "embed"), the images it took at once, and its seconds.
+StageObserver = Callable[[str, int, float], None]
+
+
+class Embedded(NamedTuple):
+    """An embedding, or else the reason why the image has none."""
+
+    embedding: NDArray[np.float32] | None
+    copy: bytes | None = None
+    reason: str | None = None
+
+
+class Embedder:
+    """Any thread may submit images. Callers keep at most about `window` of them in flight."""
+
+    def __init__(
+        self,
+        model: ModelFolder,
+        device: str = Device.AUTO,
+        *,
+        isolate_decoding: bool = False,
+        copy_size: int | None = None,
+        observe: StageObserver = lambda stage, images, seconds: None,
+    ) -> None:
+        self._session = Session(model.verified(NETWORK), device)
+        self.provider = self._session.provider
+        self.window = max(128, 4 * self._session.lanes * self._session.batch_size)
+        self._observe = observe
+        self._encoded: SimpleQueue[tuple[ImageSource, Future[Embedded]] | None] = SimpleQueue()
+        self._decoded: SimpleQueue[tuple[Decoded, Future[Embedded]] | None] = SimpleQueue()
+        kind = IsolatedDecoder if isolate_decoding else Decoder
+        self._decoders = [
+            _start(self._decode_loop, kind(model.image_size, copy_size))
+            for _ in range(min(usable_cpus(), 16))
+        ]
+        self._lanes = [_start(self._network_loop) for _ in range(self._session.lanes)]
+
+    def submit(self, source: ImageSource) -> Future[Embedded]:
+        future: Future[Embedded] = Future()
+        self._encoded.put((source, future))
+        return future
+
+    def embed(self, sources: Iterable[ImageSource]) -> Iterator[Embedded]:
+        """Yield one outcome for each source, in order."""
+        pending: deque[Future[Embedded]] = deque()
+        for source in sources:
+            pending.append(self.submit(source))
+            if len(pending) >= self.window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def close(self) -> None:
+        """Stop the threads and child processes. Images that still wait are cancelled."""
+        for queue, threads in ((self._encoded, self._decoders), (self._decoded, self._lanes)):
+            with suppress(Empty):
+                while job := queue.get_nowait():
+                    job[1].cancel()
+            queue.put(None)
+            for thread in threads:
+                thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _decode_loop(self, decoder: Decoder) -> None:
+        while job := self._encoded.get():
+            source, future = job
+            started = time.perf_counter()
+            try:
+                self._decoded.put((decoder.decode(source), future))
+            except BadImageError as error:
+                future.set_result(Embedded(None, reason=str(error)))
+            except Exception as error:
+                future.set_exception(error)
+            self._observe("decode", 1, time.perf_counter() - started)
+        self._encoded.put(None)
+        decoder.close()
+
+    def _network_loop(self) -> None:
+        while job := self._decoded.get():
+            # A batch is whatever is ready: an image never waits for company.
+            batch = [job]
+            with suppress(Empty):
+                while len(batch) < self._session.batch_size:
+                    if (job := self._decoded.get_nowait()) is None:
+                        self._decoded.put(None)
+                        break
+                    batch.append(job)
+            self._run(batch)
+        self._decoded.put(None)
+
+    def _run(self, batch: list[tuple[Decoded, Future[Embedded]]]) -> None:
+        started = time.perf_counter()
+        try:
+            embeddings = self._session.run(np.stack([decoded.pixels for decoded, _ in batch]))
+        except Exception as error:
+            for _, future in batch:
+                future.set_exception(error)
+            return
+        self._observe("embed", len(batch), time.perf_counter() - started)
+        for (decoded, future), embedding in zip(batch, embeddings, strict=True):
+            if np.isfinite(embedding).all():
+                future.set_result(Embedded(embedding, decoded.copy))
+            else:
+                future.set_result(Embedded(None, reason="the network gave no finite embedding"))
+
+
+def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread

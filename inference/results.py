@@ -1,0 +1,107 @@
+"""The answer for one image, as users see it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+import numpy as np
+
+from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.inference.embedder import Embedded
+
+Status = Literal["known", "discovered", "novel", "rejected"]
+
+
+class Candidate(TypedDict):
+    class_id: int
+    label: str
+    score: float
+
+
+class Answer(TypedDict):
+    status: Status
+    label: str | None
+    class_id: int | None
+    confidence: float | None
+    novelty: float | None
+    candidates: list[Candidate]
+    reason: NotRequired[str]
+    model: str
+    catalog_version: int
+
+
+class Result(Answer):
+    id: str
+    source: dict[str, Any]
+    revision: int
+
+
+def answer(images: Sequence[Embedded], catalog: Catalog, model: str) -> list[Answer]:
+    embeddings = [image.embedding for image in images if image.embedding is not None]
+    answers = iter(answer_embeddings(np.stack(embeddings), catalog, model) if embeddings else [])
+    return [
+        rejection(str(image.reason), catalog, model) if image.embedding is None else next(answers)
+        for image in images
+    ]
+
+
+def answer_embeddings(
+    embeddings: np.ndarray, catalog: Catalog, model: str, class_ids: Sequence[int] | None = None
+) -> list[Answer]:
+    """Answer each row. `class_ids` are decisions already made, which overrule the catalog's."""
+    assigned = catalog.assign(embeddings)
+    answers: list[Answer] = []
+    for row, own_choice in enumerate(assigned.class_ids.tolist()):
+        class_id = own_choice if class_ids is None else class_ids[row]
+        scores = dict(
+            zip(
+                assigned.candidate_ids[row].tolist(),
+                assigned.candidate_scores[row].tolist(),
+                strict=True,
+            )
+        )
+        confidence = assigned.confidence[row] if class_id == own_choice else scores.get(class_id, 0)
+        status, label, live_id = describe(class_id, catalog)
+        answers.append(
+            {
+                "status": status,
+                "label": label,
+                "class_id": live_id,
+                "confidence": round(float(confidence), 4),
+                "novelty": round(float(assigned.novelty[row]), 4),
+                "candidates": [
+                    {"class_id": other, "label": catalog.info(other).name, "score": round(score, 4)}
+                    for other, score in scores.items()
+                ],
+                "model": model,
+                "catalog_version": catalog.version,
+            }
+        )
+    return answers
+
+
+def rejection(reason: str, catalog: Catalog, model: str) -> Answer:
+    return {
+        "status": "rejected",
+        "label": None,
+        "class_id": None,
+        "confidence": None,
+        "novelty": None,
+        "candidates": [],
+        "reason": reason,
+        "model": model,
+        "catalog_version": catalog.version,
+    }
+
+
+def describe(class_id: int | None, catalog: Catalog) -> tuple[Status, str | None, int | None]:
+    """Return today's status, label and id of a class id. None stands for a rejected image."""
+    if class_id is None:
+        return "rejected", None, None
+    if catalog.resolve(class_id) == NOVEL:
+        return "novel", None, None
+    info = catalog.info(class_id)
+    return "known" if info.known else "discovered", info.name, info.id
+
+
+def to_result(image_id: str, given: Answer, source: dict[str, Any], revision: int = 0) -> Result:
+    return {"id": image_id, **given, "source": source, "revision": revision}

@@ -1,0 +1,104 @@
+"""A Kafka-protocol server on real sockets: librdkafka's mock cluster.
+
+Run as a script, it prints its address and the settings that it needs, and serves until stopped.
+It keeps only the last 5 MiB of each partition, so senders must pace themselves.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import confluent_kafka
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+
+PARTITIONS = {"images": 8, "observations": 16, "results": 8, "dead-letters": 4}
+
+
+class PatientAssignor(RangePartitionAssignor):
+    """The mock fails a follower whose SyncGroup request comes after the leader's."""
+
+    def assign(self, *arguments):
+        time.sleep(0.3)
+        return super().assign(*arguments)
+
+
+class MockBroker:
+    """`client_options` suit kafka-python, and `environment` suits sptnet-cli."""
+
+    def __init__(self):
+        self._library = library = _load_librdkafka()
+        error = ctypes.create_string_buffer(512)
+        settings = ctypes.c_void_p(library.rd_kafka_conf_new())
+        library.rd_kafka_conf_set(settings, b"log_level", b"0", error, len(error))
+        self._client = ctypes.c_void_p(library.rd_kafka_new(0, settings, error, len(error)))
+        self._cluster = ctypes.c_void_p(library.rd_kafka_mock_cluster_new(self._client, 1))
+        library.rd_kafka_mock_group_initial_rebalance_delay_ms(self._cluster, 200)
+        self.address = library.rd_kafka_mock_cluster_bootstraps(self._cluster).decode()
+        self.client_options = {"api_version": (2, 3)}
+        options = {
+            "api_version": [2, 3],
+            "enable_idempotence": False,
+            "session_timeout_ms": 6000,
+            "heartbeat_interval_ms": 500,
+            "partition_assignment_strategy": ["kafka_broker.PatientAssignor"],
+        }
+        self.environment = {
+            "SPTNET_KAFKA_OPTIONS": json.dumps(options),
+            "PYTHONPATH": str(Path(__file__).parent),
+        }
+
+    def create_topics(self, prefix="sptnet"):
+        for name in (*PARTITIONS, "classes", "catalog"):
+            topic = f"{prefix}.{name}".encode()
+            self._library.rd_kafka_mock_topic_create(
+                self._cluster, topic, PARTITIONS.get(name, 1), 1
+            )
+
+    def go_down(self):
+        self._library.rd_kafka_mock_broker_set_down(self._cluster, 1)
+
+    def come_up(self):
+        self._library.rd_kafka_mock_broker_set_up(self._cluster, 1)
+
+    def close(self):
+        self._library.rd_kafka_mock_cluster_destroy(self._cluster)
+        self._library.rd_kafka_destroy(self._client)
+
+
+class OutsideBroker:
+    """A broker that is already running. sptnet creates its own topics there."""
+
+    def __init__(self, address):
+        self.address = address
+        self.client_options = {}
+        self.environment = {}
+
+    def create_topics(self, prefix="sptnet"):
+        pass
+
+    def close(self):
+        pass
+
+
+def start_broker():
+    address = os.environ.get("SPTNET_TEST_KAFKA")
+    return OutsideBroker(address) if address else MockBroker()
+
+
+def _load_librdkafka():
+    # The extension module links librdkafka, so the library's symbols resolve through it.
+    library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
+    for name in ("conf_new", "new", "mock_cluster_new"):
+        getattr(library, f"rd_kafka_{name}").restype = ctypes.c_void_p
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    return library
+
+
+if __name__ == "__main__":
+    broker = MockBroker()
+    broker.create_topics()
+    print(json.dumps({"SPTNET_KAFKA": broker.address, **broker.environment}), flush=True)
+    signal.pause()
