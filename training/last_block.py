@@ -1,36 +1,43 @@
 """A ViT's last block, computed for the CLS token alone.
 
 Only CLS leaves the last block. Its query is pushed through the key weights, and the value weights
-are applied after pooling, so no weight matrix ever multiplies the patch tokens.
+are applied after pooling, so no weight matrix ever multiplies the patch tokens. Nor do the first
+norm's scale and shift, so that training needs no gradient for the tokens.
 """
 
 import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor
+from torch.nn.functional import layer_norm
 
 
 def cls_through_block(block: Block, tokens: Tensor) -> Tensor:
     """Return `block(tokens)[:, 0]`."""
-    normed = block.norm1(tokens)
-    attention = block.attn
-    pooled = _attention(block, normed) @ normed
+    return cls_from_standardised(block, tokens[:, 0], standardise(block, tokens))
+
+
+def standardise(block: Block, tokens: Tensor) -> Tensor:
+    """Apply the part of the first norm that has no parameters."""
+    return layer_norm(tokens, block.norm1.normalized_shape, eps=block.norm1.eps)
+
+
+def cls_from_standardised(block: Block, cls: Tensor, standardised: Tensor) -> Tensor:
+    pooled = cls_attention(block, standardised) @ standardised
+    pooled = pooled * block.norm1.weight + block.norm1.bias
     weight, bias = _part_of_qkv(block, 2)
     values = (pooled.transpose(0, 1) @ weight.transpose(1, 2) + bias).transpose(0, 1)
-    cls = tokens[:, 0] + block.ls1(attention.proj(values.flatten(1)))
+    cls = cls + block.ls1(block.attn.proj(values.flatten(1)))
     return cls + block.ls2(block.mlp(block.norm2(cls)))
 
 
-def cls_attention(block: Block, tokens: Tensor) -> Tensor:
+def cls_attention(block: Block, standardised: Tensor) -> Tensor:
     """Return how much CLS attends to each token, as (batch, heads, tokens)."""
-    return _attention(block, block.norm1(tokens))
-
-
-def _attention(block: Block, normed: Tensor) -> Tensor:
+    cls = standardised[:, 0] * block.norm1.weight + block.norm1.bias
     weight, bias = _part_of_qkv(block, 0)
-    queries = (normed[:, 0].unsqueeze(0) @ weight.transpose(1, 2) + bias) * block.attn.scale
-    # The key bias adds the same amount to every token's score, which softmax ignores.
-    probes = (queries @ _part_of_qkv(block, 1)[0]).transpose(0, 1)
-    return (probes @ normed.transpose(1, 2)).softmax(dim=-1)
+    queries = (cls.unsqueeze(0) @ weight.transpose(1, 2) + bias) * block.attn.scale
+    # The key's bias and the norm's shift add the same to every token's score: softmax ignores it.
+    probes = (queries @ _part_of_qkv(block, 1)[0]).transpose(0, 1) * block.norm1.weight
+    return (probes @ standardised.transpose(1, 2)).softmax(dim=-1)
 
 
 def _part_of_qkv(block: Block, part: int) -> tuple[Tensor, Tensor]:
