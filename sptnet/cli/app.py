@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from sptnet.cli.export import export
 from sptnet.cli.train import train
 from sptnet.formats.errors import UserError
 
@@ -26,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(train)
+app.command()(export)
 
 
 @app.callback()

@@ -1,0 +1,79 @@
+"""From a trained encoder to plain weights."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from timm.layers import Mlp
+from timm.layers.activations import GELU, GELUTanh, QuickGELU
+from torch import nn
+
+from sptnet.export.weights import Activation, Block, Linear, Norm, Weights
+from sptnet.formats.errors import UserError
+from sptnet.training.encoder import Encoder
+
+_ACTIVATIONS: dict[type, Activation] = {
+    nn.GELU: "gelu",
+    GELU: "gelu",
+    GELUTanh: "tanh_gelu",
+    QuickGELU: "quick_gelu",
+}
+
+
+@torch.no_grad()
+def fold(encoder: Encoder) -> Weights:
+    """Fold normalisation and prompts into the first layer, and LayerScale into the blocks.
+
+    Patch embedding is linear, so an image's tokens are those of a black image, prompts and all,
+    plus a multiple of its pixels.
+    """
+    vit = encoder.vit
+    mean, std = encoder.mean.reshape(1, 3, 1, 1), encoder.std.reshape(1, 3, 1, 1)
+    black = (-mean / std).expand(1, 3, *vit.patch_embed.img_size) + encoder.prompt_image()
+    tokens = _array(vit._pos_embed(vit.patch_embed(black))[0])
+    prefix, positions = np.split(tokens, [vit.num_prefix_tokens])
+    return Weights(
+        patch=_array((vit.patch_embed.proj.weight / (255 * std)).permute(2, 3, 1, 0)),
+        positions=positions.reshape(*vit.patch_embed.grid_size, -1),
+        prefix=prefix,
+        first_norm=None if isinstance(vit.norm_pre, nn.Identity) else _norm(vit.norm_pre),
+        blocks=tuple(_block(block) for block in vit.blocks),
+        final_norm=_norm(vit.norm),
+        heads=vit.blocks[0].attn.num_heads,
+        activation=_activation(vit.blocks[0].mlp),
+    )
+
+
+def _activation(mlp: nn.Module) -> Activation:
+    plain = type(mlp) is Mlp and isinstance(mlp.norm, nn.Identity)
+    if not plain or type(mlp.act) not in _ACTIVATIONS:
+        raise UserError("This backbone cannot be exported: its MLPs are not plain GELU ones.")
+    return _ACTIVATIONS[type(mlp.act)]
+
+
+def _block(block: Any) -> Block:
+    return Block(
+        _norm(block.norm1),
+        _linear(block.attn.qkv),
+        _linear(block.attn.proj, block.ls1),
+        _norm(block.norm2),
+        _linear(block.mlp.fc1),
+        _linear(block.mlp.fc2, block.ls2),
+    )
+
+
+def _linear(layer: nn.Linear, layer_scale: nn.Module | None = None) -> Linear:
+    weight = layer.weight.T
+    bias = weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias
+    gain = getattr(layer_scale, "gamma", 1)
+    return Linear(_array(weight * gain), _array(bias * gain))
+
+
+def _norm(layer: nn.Module) -> Norm:
+    if not isinstance(layer, nn.LayerNorm):
+        raise UserError("This backbone cannot be exported: its norms are not LayerNorms.")
+    return Norm(_array(layer.weight), _array(layer.bias), layer.eps)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().contiguous().numpy().copy()

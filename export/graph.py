@@ -1,0 +1,59 @@
+"""Writing an ONNX graph one operator at a time."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET = 23  # The first with a fused Attention.
+_IR_VERSION = 11
+_RUNTIME_DOMAIN = "com.microsoft"
+
+# A value is the name of a tensor, or an array that becomes a constant. "" skips an optional input.
+Value = str | np.ndarray | np.generic | list[int]
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+
+    def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
+        return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
+
+    def runtime_op(self, kind: str, *inputs: Value) -> str:
+        """Add an operator that only ONNX Runtime has."""
+        return self.op(kind, *inputs, domain=_RUNTIME_DOMAIN)
+
+    def op_with_outputs(
+        self, kind: str, count: int, *inputs: Value, **attributes: Any
+    ) -> list[str]:
+        name = f"{kind}_{len(self._nodes)}"
+        outputs = [f"{name}.{place}" for place in range(count)]
+        names = [self._name(value) for value in inputs]
+        self._nodes.append(helper.make_node(kind, names, outputs, name, **attributes))
+        return outputs
+
+    def cast(self, value: Value, dtype: type[np.generic]) -> str:
+        return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def to_model(self, source: onnx.ValueInfoProto, results: list[onnx.ValueInfoProto]) -> bytes:
+        graph = helper.make_graph(self._nodes, "sptnet", [source], results, self._constants)
+        versions = {"": OPSET} | {node.domain: 1 for node in self._nodes if node.domain}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="sptnet"
+        )
+        return model.SerializeToString()
+
+    def rename(self, value: str, name: str) -> None:
+        self._nodes.append(helper.make_node("Identity", [value], [name], name))
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        name = f"constant_{len(self._constants)}"
+        array = np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
+        self._constants.append(numpy_helper.from_array(array, name))
+        return name
