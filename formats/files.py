@@ -7,6 +7,7 @@ from pathlib import Path
 from sptnet.formats.errors import UserError
 
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found"}
+_UNFINISHED = (".crdownload", ".filepart", ".part", ".partial", ".tmp")
 _SIDECARS = {".aae", ".csv", ".json", ".thm", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
 
 
@@ -21,7 +22,8 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _CLUTTER
+    lower = name.lower()
+    return lower.startswith(".") or lower.endswith(_UNFINISHED) or lower in _CLUTTER
 
 
 def image_id(path: str | Path, root: Path | None = None) -> str:

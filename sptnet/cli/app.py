@@ -7,6 +7,9 @@ import sys
 import typer
 
 from sptnet.cli.export import export
+from sptnet.cli.predict import predict
+from sptnet.cli.state import backup, labels
+from sptnet.cli.stream import send, stream
 from sptnet.cli.train import train
 from sptnet.formats.errors import UserError
 
@@ -28,6 +31,11 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command()(export)
+app.command()(predict)
+app.command()(stream)
+app.command()(send)
+app.command()(labels)
+app.command()(backup)
 
 
 @app.callback()
@@ -35,6 +43,8 @@ def _start() -> None:
     """Label a stream of images, and discover the classes that nobody told you about."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("sptnet").setLevel(logging.INFO)
+    # kafka-python logs every retry of an outage. sptnet says once what it means for the stream.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
 
 
 def main() -> None:

@@ -1,0 +1,103 @@
+"""A folder as a source of messages: each new or replaced file once, in name order."""
+
+import hashlib
+import logging
+import math
+import time
+from collections import deque
+from pathlib import Path
+
+from sptnet.formats.errors import BadImageError, UserError
+from sptnet.formats.files import image_id, list_images
+from sptnet.formats.images import open_encoded
+from sptnet.pipeline.records import Message, Source
+from sptnet.pipeline.store import Store
+
+log = logging.getLogger(__name__)
+
+_SETTLE_SECONDS = 1.0
+_SCANNING_SHARE = 0.1
+
+
+class FolderSource:
+    """When watching, a file is read once two scans have found it unchanged."""
+
+    def __init__(self, folder: Path, store: Store, watch: bool) -> None:
+        self._folder = folder
+        self._store = store
+        self._watch = watch
+        self._position: int = store.get("position", 0)
+        rows = store.db.execute("SELECT id, signature, digest FROM files")
+        self._read = {name: (signature, digest) for name, signature, digest in rows}
+        # Files that were read and are not yet in the state, with the position that covers them.
+        self._unsaved: deque[tuple[int, str, str, str]] = deque()
+        self._changed = self._scan()
+        self._ready = deque(() if watch else self._changed)
+
+    def __len__(self) -> int:
+        return len(self._ready)
+
+    def next(self) -> Message | None:
+        """Return the next message, or None if there is none for now."""
+        if not self._ready and time.monotonic() >= self._next_scan:
+            self._rescan()
+        while self._ready:
+            if message := self._open(self._ready.popleft()):
+                return message
+        return None
+
+    def checkpoint(self, position: int) -> None:
+        """Inside a transaction, note that the messages before `position` are in the state."""
+        self._store.set("position", position)
+        while self._unsaved and self._unsaved[0][0] <= position:
+            _, *row = self._unsaved.popleft()
+            self._store.db.execute("REPLACE INTO files VALUES (?, ?, ?)", row)
+
+    def _scan(self) -> dict[Path, str]:
+        """Return the files that are not as they were when last read, with their signatures."""
+        started = time.monotonic()
+        changed = {}
+        for path in list_images(self._folder):
+            signature = _signature(path)
+            if signature != self._read.get(image_id(path, self._folder), ("",))[0]:
+                changed[path] = signature
+        pause = max(_SETTLE_SECONDS, (time.monotonic() - started) / _SCANNING_SHARE)
+        self._next_scan = time.monotonic() + pause if self._watch else math.inf
+        return changed
+
+    def _rescan(self) -> None:
+        before = self._changed
+        try:
+            self._changed = self._scan()
+        except (OSError, UserError) as error:  # A folder was moved, or its share is away.
+            log.warning("Cannot list %s for now: %s", self._folder, error)
+            self._next_scan = time.monotonic() + 5 * _SETTLE_SECONDS
+            return
+        self._ready.extend(path for path, now in self._changed.items() if before.get(path) == now)
+
+    def _open(self, path: Path) -> Message | None:
+        name, signature = image_id(path, self._folder), self._changed[path]
+        try:
+            with open_encoded(path) as file:
+                data, refusal = file.read(), None
+        except BadImageError as error:
+            data, refusal = b"", str(error)
+        if self._watch and _signature(path) != signature:
+            return None
+        digest = refusal or hashlib.sha256(data).hexdigest()
+        # A file that was only touched or copied is not a new image.
+        is_new = digest != self._read.get(name, ("", ""))[1]
+        source = Source.in_folder(self._position)
+        self._position += is_new
+        self._read[name] = signature, digest
+        self._unsaved.append((self._position, name, signature, digest))
+        return Message(name, source, data, [], refusal) if is_new else None
+
+
+def _signature(path: Path) -> str:
+    """The change time gives away a replacement that kept the size and the modification time."""
+    try:
+        status = path.stat()
+    except OSError:
+        return "unreadable"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

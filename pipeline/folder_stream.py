@@ -1,0 +1,85 @@
+"""Both roles in one loop over a folder. Results go to a file, such as stdout."""
+
+import threading
+from pathlib import Path
+from typing import TextIO
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.formats.progress import progress
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.folder_source import FolderSource
+from sptnet.pipeline.health import Pulse
+from sptnet.pipeline.records import Announcement
+from sptnet.pipeline.rediscoverer import Rediscoverer
+from sptnet.pipeline.worker import Worker
+
+CLASS_EVENTS = "classes.jsonl"
+_BATCH = 25
+_PATIENCE_SECONDS = 0.1
+
+
+class FolderStream:
+    def __init__(
+        self, folder: Path, watch: bool, worker: Worker, discoverer: Discoverer, results: TextIO
+    ) -> None:
+        self._watch = watch
+        self._worker = worker
+        self._discoverer = discoverer
+        self._results = results
+        self._rediscoverer = Rediscoverer(discoverer)
+        with discoverer.lock:
+            self._source = FolderSource(folder, discoverer.store, watch)
+
+    def run(self, stop: threading.Event, pulse: Pulse) -> None:
+        pulse.started()
+        with progress(None, "Streaming", None if self._watch else len(self._source)) as bar:
+            while True:
+                while self._worker.room and not stop.is_set() and (message := self._source.next()):
+                    self._worker.submit(message)
+                if not self._worker.busy and (stop.is_set() or not self._watch):
+                    break
+                answered = self._live_step(stop) if self._watch else self._reproducible_step()
+                bar.update(answered)
+                if answered or not self._worker.busy:
+                    pulse.progressed()
+        if not stop.is_set() and self._rediscoverer.unseen:
+            self._rediscoverer.run()
+        self._discoverer.publish(self._deliver)
+
+    def _live_step(self, stop: threading.Event) -> int:
+        self._rediscoverer.tick()
+        if self._rediscoverer.overrun and not stop.wait(_PATIENCE_SECONDS):
+            return 0
+        if not self._worker.busy:
+            stop.wait(_PATIENCE_SECONDS)
+        return self._answer(_BATCH, _PATIENCE_SECONDS)
+
+    def _reproducible_step(self) -> int:
+        """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""
+        interval = self._discoverer.settings.rediscover_images
+        if self._rediscoverer.unseen % interval == 0 and self._rediscoverer.due_by_count:
+            self._rediscoverer.run()
+        unseen = self._rediscoverer.unseen
+        return self._answer(min(_BATCH - unseen % _BATCH, interval - unseen % interval), None)
+
+    def _answer(self, limit: int, patience: float | None) -> int:
+        self._worker.use(self._discoverer.catalog)
+        observations = [observation for _, observation in self._worker.take(limit, patience)]
+
+        def checkpoint() -> None:
+            self._source.checkpoint(observations[-1].source.offset + 1)
+            for observation in observations:
+                result = observation.result
+                self._discoverer.store.announce("results", result["id"], result)
+
+        if observations:
+            self._discoverer.observe(observations, checkpoint)
+        self._discoverer.publish(self._deliver)
+        return len(observations)
+
+    def _deliver(self, _: Catalog, batch: list[Announcement]) -> None:
+        if events := [item.value + "\n" for item in batch if item.channel == "classes"]:
+            with (self._discoverer.store.folder / CLASS_EVENTS).open("a") as file:
+                file.writelines(events)
+        self._results.writelines(item.value + "\n" for item in batch if item.channel == "results")
+        self._results.flush()

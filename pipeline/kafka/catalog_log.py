@@ -1,0 +1,141 @@
+"""The catalog topic: who may write the catalog, and its snapshots in checksummed chunks.
+
+It is one partition, so all readers see one order. A claim holds from where it stands until one
+with a higher epoch, and only snapshots written under the claim that holds there count. A
+discoverer that was displaced therefore cannot reach the workers, however late it notices.
+"""
+
+import hashlib
+import json
+import logging
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from kafka import TopicPartition
+from kafka.errors import KafkaTimeoutError, RetriableError
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.pipeline.kafka.cluster import Cluster
+from sptnet.pipeline.kafka.publisher import Publisher, Record
+
+log = logging.getLogger(__name__)
+
+CHUNK_BYTES = 2**19
+
+
+@dataclass(frozen=True)
+class Claim:
+    epoch: int
+    state: str | None
+    """None when a worker found the topic empty, and only pinned the stream to its model."""
+    models: list[str]
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Snapshot(NamedTuple):
+    version: int
+    slot: int
+    data: bytes
+
+
+class CatalogLog:
+    def __init__(self, cluster: Cluster, publisher: Publisher) -> None:
+        self.claim: Claim | None = None
+        self.snapshots: dict[str, Snapshot] = {}
+        """The latest complete snapshot for each model."""
+        self._publisher = publisher
+        self._partition = TopicPartition(cluster.topic("catalog"), 0)
+        self._consumer = cluster.consumer(auto_offset_reset="earliest", fetch_max_wait_ms=200)
+        self._consumer.assign([self._partition])
+        self._chunks: dict[int, bytes] = {}
+        self._chunks_of = ""
+
+    def poll(self, timeout: float = 0) -> None:
+        for record in self._consumer.poll(round(timeout * 1000)).get(self._partition, []):
+            try:
+                self._read(record)
+            except (ValueError, KeyError, TypeError, AttributeError):
+                log.warning("Skipped offset %d of %s: not sptnet's", record.offset, record.topic)
+
+    def catch_up(self) -> None:
+        """Read all that the topic holds now, waiting for the broker if it is away."""
+        while True:
+            try:
+                end = self._consumer.end_offsets([self._partition], 3000)[self._partition]
+                if self._read_until(end):
+                    return
+            except (RetriableError, KafkaTimeoutError):
+                time.sleep(0.2)
+            self._publisher.keep_waiting()
+
+    def write_claim(self, claim: Claim) -> None:
+        """Write a claim. Whether it holds shows in `claim` afterwards."""
+        key, value = f"claim/{claim.token}".encode(), json.dumps(asdict(claim)).encode()
+        self._publisher.publish([Record(self._partition.topic, key, value, partition=0)])
+        self.catch_up()
+
+    def write_snapshot(self, claim: Claim, model: str, version: int, data: bytes) -> None:
+        # Two slots take turns, so compaction never trades a whole snapshot for half of one.
+        slot = 1 - self.snapshots[model].slot if model in self.snapshots else 0
+        starts = range(0, len(data), CHUNK_BYTES)
+        about = {"token": claim.token, "model": model, "version": version, "slot": slot}
+        about |= {"chunks": len(starts), "sha256": hashlib.sha256(data).hexdigest()}
+        self._publisher.publish(
+            [
+                Record(
+                    self._partition.topic,
+                    f"snapshot/{claim.state}/{model}/{slot}/{number}".encode(),
+                    data[start : start + CHUNK_BYTES],
+                    [("snapshot", json.dumps(about | {"chunk": number}).encode())],
+                    partition=0,
+                )
+                for number, start in enumerate(starts)
+            ]
+        )
+        self.catch_up()
+
+    def newer_catalog(self, model: str, version: int) -> Catalog | None:
+        snapshot = self.snapshots.get(model)
+        return (
+            Catalog.from_bytes(snapshot.data) if snapshot and snapshot.version > version else None
+        )
+
+    def close(self) -> None:
+        self._consumer.close(timeout_ms=1000)
+
+    def _read_until(self, end: int) -> bool:
+        """Return False if reading stalls."""
+        before, stalls_at = None, 0.0
+        while (
+            position := self._consumer.position(self._partition, 3000)
+        ) is None or position < end:
+            if position != before or not stalls_at:
+                before, stalls_at = position, time.monotonic() + 3
+            if time.monotonic() > stalls_at:
+                return False
+            self.poll(0.2)
+        return True
+
+    def _read(self, record: Any) -> None:
+        if record.key.startswith(b"claim/"):
+            claim, held = Claim(**json.loads(record.value)), self.claim
+            if held is None or claim.epoch > held.epoch or claim.token == held.token:
+                self.claim = claim
+            return
+        about = json.loads(dict(record.headers)["snapshot"])
+        if self.claim is None or about["token"] != self.claim.token:
+            return
+        if about["sha256"] != self._chunks_of:
+            self._chunks, self._chunks_of = {}, about["sha256"]
+        self._chunks[about["chunk"]] = record.value
+        if len(self._chunks) < about["chunks"]:
+            return
+        chunks, self._chunks = self._chunks, {}
+        data = b"".join(chunks[number] for number in range(about["chunks"]))
+        held_snapshot = self.snapshots.get(about["model"])
+        if hashlib.sha256(data).hexdigest() != about["sha256"]:
+            log.error("Catalog version %d fails its checksum, and is not used", about["version"])
+        elif held_snapshot is None or about["version"] >= held_snapshot.version:
+            self.snapshots[about["model"]] = Snapshot(about["version"], about["slot"], data)

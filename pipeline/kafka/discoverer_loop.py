@@ -1,0 +1,97 @@
+"""The discoverer on Kafka. The order is: one transaction, the catalog, the outbox, the commit."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.health import Pulse
+from sptnet.pipeline.kafka.catalog_log import CatalogLog
+from sptnet.pipeline.kafka.cluster import Cluster
+from sptnet.pipeline.kafka.publisher import Publisher, Record
+from sptnet.pipeline.kafka.reader import Reader
+from sptnet.pipeline.kafka.takeover import claim_stream, require_claim
+from sptnet.pipeline.records import Announcement, Observation
+from sptnet.pipeline.rediscoverer import Rediscoverer
+
+log = logging.getLogger(__name__)
+
+_BATCH = 500
+_GATHER_SECONDS = 0.2
+# With each such step of lag, the memory takes fewer of the images that already have a class.
+_LAG_PER_SAMPLING_STEP = 5000
+_SPARSEST_SAMPLING = 100
+# A catalog topic that is not compacted loses old records.
+_REPUBLISH_SECONDS = 3600
+
+
+class DiscovererLoop:
+    def __init__(self, cluster: Cluster, discoverer: Discoverer, take_over: bool) -> None:
+        self._cluster = cluster
+        self._discoverer = discoverer
+        self._take_over = take_over
+        self._published_version = 0
+        self._published_at = time.monotonic()
+
+    def run(self, stop: threading.Event, pulse: Pulse) -> None:
+        cluster, discoverer = self._cluster, self._discoverer
+        with ExitStack() as stack:
+            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
+            self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
+            self._claim = claim_stream(self._log, discoverer, self._take_over)
+            discoverer.publish(self._deliver)
+            with discoverer.lock:
+                offsets = discoverer.store.offsets(cluster.topic("observations"))
+            reader = Reader(cluster, "observations", self._publisher, stop, pulse, offsets)
+            stack.enter_context(closing(reader))
+            rediscoverer = Rediscoverer(discoverer)
+            log.info("Discovering from catalog version %d", discoverer.catalog.version)
+            while not stop.is_set():
+                # Kafka keeps what slow re-discovery has no room for, and workers never wait.
+                records = [] if rediscoverer.overrun else reader.poll(0.1, _BATCH)
+                offsets = {record.partition: record.offset + 1 for record in records}
+                if records:
+                    checkpoint = partial(discoverer.store.save_offsets, reader.topic, offsets)
+                    one_in = 1 + reader.lag.messages // _LAG_PER_SAMPLING_STEP
+                    discoverer.observe(_parse(records), checkpoint, min(one_in, _SPARSEST_SAMPLING))
+                rediscoverer.tick()
+                discoverer.publish(self._deliver)
+                reader.done(offsets)
+                pulse.progressed()
+                if reader.lag.messages < _BATCH or rediscoverer.overrun:
+                    stop.wait(_GATHER_SECONDS if len(records) < _BATCH // 4 else 0)
+
+    def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:
+        if time.monotonic() - self._published_at > _REPUBLISH_SECONDS:
+            self._log.write_claim(self._claim)
+            self._published_version, self._published_at = 0, time.monotonic()
+        if catalog.version != self._published_version:
+            model = self._discoverer.model.id
+            self._log.write_snapshot(self._claim, model, catalog.version, catalog.to_bytes())
+            self._published_version = catalog.version
+        self._log.poll()
+        # Nothing is said about a catalog that a successor might not know of.
+        require_claim(self._log, self._claim)
+        for channel, partition in (("classes", 0), ("results", None)):
+            topic = self._cluster.topic(channel)
+            self._publisher.publish(
+                [
+                    Record(topic, item.key.encode(), item.value.encode(), item.headers, partition)
+                    for item in batch
+                    if item.channel == channel
+                ]
+            )
+
+
+def _parse(records: list[Any]) -> list[Observation]:
+    observations = []
+    for record in records:
+        try:
+            observations.append(Observation.from_bytes(record.value or b""))
+        except (ValueError, TypeError):
+            log.error("Skipped offset %d of %s: not a worker's", record.offset, record.topic)
+    return observations

@@ -1,0 +1,73 @@
+"""A reader's lag, and whether the broker answers.
+
+It has its own thread and connection: an empty poll says nothing about the broker, and a stuck
+loop must not freeze the figures.
+"""
+
+import logging
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+
+from kafka import TopicPartition
+from kafka.errors import KafkaError
+
+from sptnet.pipeline.health import Pulse
+from sptnet.pipeline.kafka.cluster import Cluster
+from sptnet.pipeline.metrics import CONSUMER_LAG
+
+log = logging.getLogger(__name__)
+
+_EVERY_SECONDS = 2
+_TIMEOUT_MS = 5000
+
+
+class LagWatch:
+    def __init__(self, cluster: Cluster, topic: str, pulse: Pulse) -> None:
+        self.messages = 0
+        self._cluster, self._topic, self._pulse = cluster, topic, pulse
+        # It only reads the group's offsets, and never joins.
+        self._consumer = cluster.consumer(group_id=cluster.topic(pulse.role))
+        self._partitions: set[int] = set()
+        self._done: dict[int, int] = {}
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def follow(self, partitions: set[int]) -> None:
+        if partitions != self._partitions:
+            self._partitions, self._done = partitions, {}
+
+    def advance(self, offsets: Mapping[int, int]) -> None:
+        self._done.update(offsets)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        reachable = True
+        with closing(self._consumer):
+            while not self._closed.is_set():
+                was_reachable = reachable
+                try:
+                    self.messages, reachable = self._measure(), True
+                    CONSUMER_LAG.labels(self._pulse.role).set(self.messages)
+                except KafkaError:
+                    reachable = False
+                if reachable != was_reachable:
+                    log.warning("Kafka %s", "answers again" if reachable else "does not answer")
+                self._pulse.broker_answered(reachable)
+                self._closed.wait(_EVERY_SECONDS)
+
+    def _measure(self) -> int:
+        mine = [TopicPartition(self._topic, number) for number in self._partitions]
+        # A worker with no partition still has to know whether the broker is there.
+        ends = self._consumer.end_offsets(mine or [TopicPartition(self._topic, 0)], _TIMEOUT_MS)
+        return sum(max(0, ends[partition] - self._position(partition)) for partition in mine)
+
+    def _position(self, partition: TopicPartition) -> int:
+        position = self._done.get(partition.partition)
+        if position is None:
+            position = self._consumer.committed(partition, timeout_ms=_TIMEOUT_MS)
+        if position is None:
+            position = self._consumer.beginning_offsets([partition], _TIMEOUT_MS)[partition]
+        return self._done.setdefault(partition.partition, position)

@@ -1,0 +1,82 @@
+"""Becoming a stream's discoverer, without reusing an id or a version that was published."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.discovery.rediscover import ClassEvent
+from sptnet.formats.errors import UserError
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.kafka.catalog_log import CatalogLog, Claim
+
+log = logging.getLogger(__name__)
+
+
+def claim_stream(catalog_log: CatalogLog, discoverer: Discoverer, take_over: bool) -> Claim:
+    model = discoverer.model.id
+    with discoverer.lock:
+        state = discoverer.store.get("state")
+    catalog_log.catch_up()
+    held = catalog_log.claim
+    if held and model not in held.models:
+        raise UserError(
+            f"This stream runs model {held.models[0]}, and this state belongs to model {model}. "
+            "Use the stream's model, or another --topic-prefix."
+        )
+    foreign = held is not None and held.state not in (None, state)
+    if not take_over and (foreign or catalog_log.newer_catalog(model, discoverer.catalog.version)):
+        raise UserError(
+            f"This stream already has a discoverer, and {discoverer.store.folder} is not its state "
+            "or is an old copy of it. To replace that discoverer, add --take-over."
+        )
+    claim = Claim(held.epoch + 1 if held else 1, state, [model])
+    catalog_log.write_claim(claim)
+    require_claim(catalog_log, claim)
+    # Read only now: whatever the last holder wrote before this claim counts, and nothing after.
+    published = catalog_log.newer_catalog(model, 0 if foreign else discoverer.catalog.version)
+    if published:
+        _continue_from(published, discoverer)
+    return claim
+
+
+def require_claim(catalog_log: CatalogLog, claim: Claim) -> None:
+    if catalog_log.claim != claim:
+        raise UserError("Another discoverer has taken over this stream, so this one stops.")
+
+
+def _continue_from(published: Catalog, discoverer: Discoverer) -> None:
+    """Take on the stream's classes, and repeat every answer that may have been revised since."""
+    log.warning("Taking over from catalog version %d", published.version)
+    with discoverer.changing():
+        own, samples = discoverer.catalog, discoverer.memory.snapshot()
+        version = max(published.version, own.version) + 1
+        # Ids that this state gave out and the stream never saw stay used up.
+        unseen = range(published.next_id, own.next_id)
+        catalog = replace(
+            published,
+            version=version,
+            aliases={**published.aliases, **dict.fromkeys(unseen, NOVEL)},
+            next_id=max(published.next_id, own.next_id),
+            counted_key=own.counted_key,
+        )
+        class_ids = np.append(catalog.ids, NOVEL)[catalog.positions(samples.class_ids)]
+        discoverer.store.set("doubted_through", version - 1)
+        events = [*_events_between(own, catalog)]
+        discoverer.adopt(catalog, samples, class_ids, events, revise_all=True)
+
+
+def _events_between(old: Catalog, new: Catalog) -> Iterator[ClassEvent]:
+    """The last holder may have died between publishing a catalog and publishing its events."""
+    names = {info.id: info.name for info in old.classes}
+    for info in new.classes:
+        if names.get(info.id) != info.name:
+            yield ClassEvent("renamed" if info.id in names else "created", info.id, info.name)
+    for class_id in sorted(new.aliases.keys() - old.aliases.keys()):
+        name, survivor = names.get(class_id, ""), new.resolve(class_id)
+        if survivor == NOVEL:
+            yield ClassEvent("retired", class_id, name)
+        else:
+            yield ClassEvent("merged", class_id, name, survivor)

@@ -1,0 +1,96 @@
+"""A worker on Kafka. The order is: observations, results and dead letters, then the commit."""
+
+import json
+import logging
+import threading
+from contextlib import ExitStack, closing
+from typing import Any
+
+from sptnet.formats.errors import UserError
+from sptnet.pipeline.health import Pulse
+from sptnet.pipeline.kafka.catalog_log import CatalogLog, Claim
+from sptnet.pipeline.kafka.cluster import Cluster
+from sptnet.pipeline.kafka.dead_letters import send_dead_letter
+from sptnet.pipeline.kafka.publisher import Publisher, Record
+from sptnet.pipeline.kafka.reader import Reader
+from sptnet.pipeline.metrics import STAGE_SECONDS
+from sptnet.pipeline.records import Message, Observation, Source
+from sptnet.pipeline.worker import Worker
+
+log = logging.getLogger(__name__)
+
+# Results repeat the key and the headers, and must fit any topic.
+MAX_KEY_BYTES = 4096
+MAX_HEADER_BYTES = 2**16
+_BATCH = 256
+_PATIENCE_SECONDS = 0.05
+
+
+class WorkerLoop:
+    def __init__(self, cluster: Cluster, worker: Worker) -> None:
+        self._cluster = cluster
+        self._worker = worker
+
+    def run(self, stop: threading.Event, pulse: Pulse) -> None:
+        cluster, worker = self._cluster, self._worker
+        with ExitStack() as stack:
+            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
+            self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
+            self._log.catch_up()
+            if self._log.claim is None:
+                self._log.write_claim(Claim(0, None, [worker.model.id]))
+            self._follow_catalog()
+            reader = Reader(cluster, "images", self._publisher, stop, pulse)
+            stack.enter_context(closing(reader))
+            log.info("Answering %s with catalog version %d", reader.topic, worker.catalog.version)
+            while worker.busy or not stop.is_set():
+                if worker.room and not stop.is_set():
+                    for record in reader.poll(0 if worker.busy else 0.1, worker.room):
+                        worker.submit(_to_message(record))
+                self._log.poll()
+                self._follow_catalog()
+                if answered := worker.take(_BATCH, _PATIENCE_SECONDS):
+                    self._deliver(answered)
+                reader.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
+                if answered or not worker.busy:
+                    pulse.progressed()
+
+    def _follow_catalog(self) -> None:
+        worker, claim = self._worker, self._log.claim
+        if claim and worker.model.id not in claim.models:
+            raise UserError(
+                f"This stream runs model {claim.models[0]}, and {worker.model.path} is model "
+                f"{worker.model.id}. Use the stream's model, or another --topic-prefix."
+            )
+        newer = self._log.newer_catalog(worker.model.id, worker.catalog.version)
+        worker.use(newer or worker.catalog)
+
+    def _deliver(self, answered: list[tuple[Message, Observation]]) -> None:
+        observations, results = [], []
+        for message, observation in answered:
+            key, result = message.id.encode(), json.dumps(observation.result).encode()
+            observations.append(
+                Record(self._cluster.topic("observations"), key, observation.to_bytes())
+            )
+            results.append(Record(self._cluster.topic("results"), key, result, message.headers))
+        with STAGE_SECONDS.labels("publish").time():
+            # Observations go first, so that no result exists which the discoverer cannot revise.
+            self._publisher.publish(observations)
+            self._publisher.publish(results)
+            for message, observation in answered:
+                if reason := observation.result.get("reason"):
+                    send_dead_letter(self._cluster, self._publisher, message, reason)
+
+
+def _to_message(record: Any) -> Message:
+    timestamp = -1 if record.timestamp is None else record.timestamp
+    source = Source(record.topic, record.partition, record.offset, timestamp)
+    # kafka-python can receive a null header value, and cannot send one.
+    headers = [(name, value or b"") for name, value in record.headers]
+    key, refusal = record.key, None
+    if key and len(key) > MAX_KEY_BYTES:
+        key, refusal = None, f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"
+    if sum(len(name.encode()) + len(value) + 8 for name, value in headers) > MAX_HEADER_BYTES:
+        headers, refusal = [], f"the headers are over the limit of {MAX_HEADER_BYTES:,} bytes"
+    image_id = key.decode(errors="backslashreplace") if key else source.address
+    return Message(image_id, source, record.value or b"", headers, refusal)

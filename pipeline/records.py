@@ -1,0 +1,94 @@
+"""What passes between a transport, the worker and the discoverer."""
+
+import json
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sptnet.inference.results import Result
+
+Headers = list[tuple[str, bytes]]
+Channel = Literal["results", "classes"]
+
+
+class Source(NamedTuple):
+    """Where an image came from. The timestamp tells apart the offsets of a recreated topic."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+
+    @classmethod
+    def in_folder(cls, position: int) -> Self:
+        return cls("", -1, position, 0)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls.in_folder(fields["position"]) if "position" in fields else cls(**fields)
+
+    @property
+    def address(self) -> str:
+        """The id of a message that has no key."""
+        return f"{self.topic}/{self.partition}/{self.offset}"
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() if self.topic else {"position": self.offset}
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    source: Source
+    data: bytes
+    headers: Headers
+    refusal: str | None = None
+    """Why the transport could not hand over the image."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A worker's answer, with what the discoverer needs to give its own."""
+
+    result: Result
+    headers: Headers
+    embedding: NDArray[np.float32] | None
+    copy: bytes | None = None
+
+    @property
+    def source(self) -> Source:
+        return Source.from_json(self.result["source"])
+
+    def to_bytes(self) -> bytes:
+        vector = b"" if self.embedding is None else self.embedding.astype("<f4").tobytes()
+        fields = [self.result, pack_headers(self.headers), len(vector)]
+        return b"".join([json.dumps(fields).encode(), b"\n", vector, self.copy or b""])
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        line, _, rest = data.partition(b"\n")
+        result, headers, length = json.loads(line)
+        embedding = np.frombuffer(rest[:length], "<f4") if length else None
+        return cls(result, unpack_headers(headers), embedding, rest[length:] or None)
+
+
+class Announcement(NamedTuple):
+    """A result or a class event that waits in the outbox."""
+
+    sequence: int
+    channel: Channel
+    key: str
+    value: str
+    headers: Headers
+
+
+def pack_headers(headers: Headers) -> str:
+    pairs = [(name, b64encode(value).decode()) for name, value in headers]
+    return json.dumps(pairs) if pairs else ""
+
+
+def unpack_headers(text: str) -> Headers:
+    return [(name, b64decode(value)) for name, value in json.loads(text or "[]")]

@@ -1,0 +1,119 @@
+"""Putting the roles, a transport and the HTTP server together, until told to stop."""
+
+import signal
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from threadpoolctl import threadpool_limits
+
+from sptnet.formats.errors import UserError
+from sptnet.formats.model_folder import ModelFolder
+from sptnet.pipeline.health import Pulse
+from sptnet.pipeline.settings import Role, StreamSettings
+from sptnet.pipeline.worker import Worker
+
+# A worker loads no FAISS, and a folder run no Kafka client or web server.
+if TYPE_CHECKING:
+    from sptnet.pipeline.discoverer import Discoverer
+    from sptnet.pipeline.kafka.cluster import Cluster
+
+Loop = Callable[[threading.Event, Pulse], None]
+
+
+def stream_folder(
+    model: ModelFolder,
+    state: Path,
+    folder: Path,
+    watch: bool,
+    settings: StreamSettings,
+    results: TextIO,
+    stop: threading.Event,
+) -> None:
+    from sptnet.pipeline.folder_stream import FolderStream
+
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder.")
+    if state.resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"The state folder must lie outside {folder}, or it would be read too.")
+    with ExitStack() as stack:
+        worker = stack.enter_context(closing(Worker(model, settings)))
+        discoverer = _open_discoverer(stack, model, state, settings)
+        loop = FolderStream(folder, watch, worker, discoverer, results).run
+        _run({Role.ALL: loop}, settings, watch or settings.port is not None, stop)
+
+
+def stream_kafka(
+    model: ModelFolder,
+    state: Path | None,
+    cluster: "Cluster",
+    role: Role,
+    take_over: bool,
+    settings: StreamSettings,
+    stop: threading.Event,
+) -> None:
+    from sptnet.pipeline.kafka.cluster import TOPICS
+    from sptnet.pipeline.kafka.worker_loop import WorkerLoop
+
+    loops: dict[str, Loop] = {}
+    with ExitStack() as stack, cluster.explaining():
+        if role != Role.WORKER:
+            from sptnet.pipeline.kafka.discoverer_loop import DiscovererLoop
+
+            if state is None:
+                raise UserError("--state is needed, unless the role is worker.")
+            discoverer = _open_discoverer(stack, model, state, settings)
+            loops[Role.DISCOVERER] = DiscovererLoop(cluster, discoverer, take_over).run
+        if role != Role.DISCOVERER:
+            worker = stack.enter_context(closing(Worker(model, settings)))
+            loops[Role.WORKER] = WorkerLoop(cluster, worker).run
+        cluster.ensure_topics(*TOPICS)
+        _run(loops, settings, True, stop)
+
+
+def stop_on_signals() -> threading.Event:
+    """The first SIGINT or SIGTERM asks the stream to drain. A second one ends it at once."""
+    stop = threading.Event()
+
+    def request_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, request_stop)
+    return stop
+
+
+def _open_discoverer(
+    stack: ExitStack, model: ModelFolder, state: Path, settings: StreamSettings
+) -> "Discoverer":
+    from sptnet.pipeline.discoverer import Discoverer
+    from sptnet.pipeline.store import Store
+
+    return Discoverer(stack.enter_context(closing(Store(state, model))), model, settings)
+
+
+def _run(
+    loops: Mapping[str, Loop], settings: StreamSettings, serve: bool, stop: threading.Event
+) -> None:
+    """Run each loop in a thread. When one fails, the others drain and its error is raised."""
+    pulses = [Pulse(role) for role in loops]
+    with ExitStack() as stack:
+        if serve:
+            from sptnet.pipeline.web.server import create_app, serving
+
+            stack.enter_context(serving(create_app(pulses), settings.host, settings.port))
+        if list(loops) != [Role.DISCOVERER]:
+            # The network has all the cores, and idle BLAS threads would spin on them.
+            stack.enter_context(threadpool_limits(1))
+        threads = stack.enter_context(ThreadPoolExecutor(len(loops)))
+        running = [threads.submit(loops[pulse.role], stop, pulse) for pulse in pulses]
+        while not (ended := wait(running, 0.5, "FIRST_COMPLETED").done):
+            pass  # A wait without a timeout cannot be interrupted on every system.
+        if len(ended) < len(running):
+            stop.set()
+        for loop in (*ended, *running):
+            loop.result()

@@ -1,0 +1,26 @@
+"""What an operator may choose about a running stream."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sptnet.inference.devices import Device
+
+DEFAULT_PORT = 8000
+
+
+class Role(StrEnum):
+    ALL = "all"
+    WORKER = "worker"
+    DISCOVERER = "discoverer"
+
+
+@dataclass(frozen=True)
+class StreamSettings:
+    device: Device = Device.AUTO
+    rediscover_images: int = 250
+    rediscover_seconds: float = 30
+    ledger_rows: int = 10_000_000
+    stored_images: int = 20_000
+    stored_images_per_class: int = 200
+    host: str = "127.0.0.1"
+    port: int | None = None

@@ -1,0 +1,147 @@
+"""The discoverer's state folder: its lock, its transactions, its catalog and its outbox."""
+
+import json
+import sqlite3
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.samples import Samples
+from sptnet.formats import state_folder
+from sptnet.formats.errors import UserError
+from sptnet.formats.files import is_clutter
+from sptnet.formats.folders import new_folder
+from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
+from sptnet.pipeline.ledger import Ledger
+from sptnet.pipeline.records import Announcement, Channel, unpack_headers
+from sptnet.pipeline.sample_table import SampleTable
+
+_LOCK = ".lock"
+
+
+class Store:
+    """One process at a time may hold a state, and one thread at a time may call it."""
+
+    def __init__(self, folder: Path, model: ModelFolder) -> None:
+        self.folder = folder
+        self._lock = _lock(folder)
+        try:
+            if not (folder / state_folder.DATABASE).exists():
+                _create(folder, model)
+            self.db = state_folder.connect(folder, read_only=False)
+        except BaseException:
+            self._lock.close()
+            raise
+        # What was published must survive a power cut, or its catalog version would be used twice.
+        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        self.db.isolation_level = None
+        self.ledger = Ledger(self.db)
+        self.samples = SampleTable(self.db)
+
+    def close(self) -> None:
+        self.db.close()
+        self._lock.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with _explaining(self.folder), self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            yield
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return state_folder.read_meta(self.db, name, default)
+
+    def set(self, name: str, value: Any) -> None:
+        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (name, json.dumps(value)))
+
+    def load_catalog(self, model: str) -> Catalog:
+        return Catalog.from_bytes(state_folder.read_catalog(self.db, model))
+
+    def save_catalog(self, model: str, catalog: Catalog) -> None:
+        self.db.execute("REPLACE INTO catalogs VALUES (?, ?)", (model, catalog.to_bytes()))
+
+    def announce(
+        self, channel: Channel, key: str, value: Mapping[str, Any], headers: str = ""
+    ) -> None:
+        row = (channel, key, json.dumps(value), headers)
+        self.db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def outbox(self, limit: int = 1000) -> list[Announcement]:
+        rows = self.db.execute("SELECT * FROM outbox ORDER BY sequence LIMIT ?", (limit,))
+        return [Announcement._make((*row, unpack_headers(headers))) for *row, headers in rows]
+
+    def clear_outbox(self, through: int) -> None:
+        with self.transaction():
+            self.db.execute("DELETE FROM outbox WHERE sequence <= ?", (through,))
+
+    def offsets(self, topic: str) -> dict[int, int]:
+        query = "SELECT partition, offset FROM offsets WHERE topic = ?"
+        return dict(self.db.execute(query, (topic,)))
+
+    def save_offsets(self, topic: str, offsets: Mapping[int, int]) -> None:
+        rows = [(topic, *item) for item in offsets.items()]
+        self.db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+
+def back_up(state: Path, out: Path) -> None:
+    """Copy a state as it is at one moment, while its stream goes on."""
+    with closing(state_folder.connect(state)) as live, new_folder(out) as scratch:
+        path = scratch / state_folder.DATABASE
+        path.touch(mode=0o600)
+        with _explaining(out), closing(sqlite3.connect(path)) as copy:
+            live.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")
+            # The copy is another state, so it cannot be taken for the stream's by mistake.
+            with copy:
+                copy.execute("REPLACE INTO meta VALUES ('state', ?)", (json.dumps(_new_id()),))
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise UserError(
+            f"Cannot write to {folder}: {error}. Nothing is lost: mend that and start again."
+        ) from error
+
+
+def _lock(folder: Path) -> sqlite3.Connection:
+    """Take SQLite's own file lock, which the system releases however the process ends."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    is_state = (folder / state_folder.DATABASE).exists()
+    if not is_state and not all(is_clutter(entry.name) for entry in folder.iterdir()):
+        raise UserError(f"{folder} holds other files. Give a state folder, or a new one.")
+    with _explaining(folder):
+        lock = sqlite3.connect(folder / _LOCK, timeout=2, check_same_thread=False)
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise UserError(f"Another sptnet process is using {folder}.") from error
+    return lock
+
+
+def _create(folder: Path, model: ModelFolder) -> None:
+    partial = folder / f".partial-{state_folder.DATABASE}"
+    partial.unlink(missing_ok=True)
+    partial.touch(mode=0o600)
+    meta = {"state": _new_id(), "model": model.id}
+    with _explaining(folder), closing(sqlite3.connect(partial)) as db, db:
+        db.executescript(
+            "PRAGMA journal_mode = MEMORY;"
+            f"PRAGMA user_version = {state_folder.FORMAT_VERSION}; {state_folder.SCHEMA}"
+        )
+        db.executemany("INSERT INTO meta VALUES (?, ?)", [(k, json.dumps(meta[k])) for k in meta])
+        catalog = model.verified(CATALOG).read_bytes()
+        db.execute("INSERT INTO catalogs VALUES (?, ?)", (model.id, catalog))
+        SampleTable(db).add(Samples.from_bytes(model.verified(SAMPLES).read_bytes()))
+    partial.rename(folder / state_folder.DATABASE)
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:12]

@@ -1,0 +1,1 @@
+"""What a running stream serves over HTTP."""

@@ -1,0 +1,40 @@
+"""The commands that read a state folder, also while its stream runs."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sptnet.cli.options import State
+
+
+def labels(
+    state: State,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="One JSON line an image, with its source.")
+    ] = False,
+    every_source: Annotated[
+        bool, typer.Option("--every-source", help="Also images whose id was used again.")
+    ] = False,
+) -> None:
+    """Print the current label of every image, as CSV."""
+    from sptnet.formats.tables import write_csv
+    from sptnet.pipeline.labels import COLUMNS, current_labels
+
+    rows = current_labels(state, every_source)
+    if as_json:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+        return
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
+        write_csv(out, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+
+
+def backup(
+    state: State, out: Annotated[Path, typer.Option(help="A new folder, usable as --state.")]
+) -> None:
+    """Copy a state consistently, without stopping its stream."""
+    from sptnet.pipeline.store import back_up
+
+    back_up(state, out)

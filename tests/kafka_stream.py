@@ -1,0 +1,96 @@
+"""A stream's topics on a test broker, as an outside program sees them."""
+
+import json
+import uuid
+from collections import defaultdict
+
+from commands import eventually, json_lines, run
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+
+class KafkaStream:
+    """`environment` points sptnet-cli at these topics."""
+
+    def __init__(self, broker):
+        self.broker = broker
+        self.prefix = f"test-{uuid.uuid4().hex[:8]}"
+        broker.create_topics(self.prefix)
+        self.environment = broker.environment | {
+            "SPTNET_KAFKA": broker.address,
+            "SPTNET_TOPIC_PREFIX": self.prefix,
+            "SPTNET_PORT": "0",
+            "SPTNET_REDISCOVER_SECONDS": "0.5",
+        }
+        self._options = {"bootstrap_servers": broker.address, **broker.client_options}
+        self._consumers = {}
+        self._records = defaultdict(list)
+
+    def send(self, messages, **settings):
+        """Send (key, value) or (key, value, headers) tuples to the images topic."""
+        producer = KafkaProducer(**self._options, enable_idempotence=False, **settings)
+        futures = [
+            producer.send(f"{self.prefix}.images", value, key, *headers)
+            for key, value, *headers in messages
+        ]
+        for future in futures:
+            future.get(60)
+        producer.close()
+
+    def records(self, name):
+        """Return all that has been read of a topic so far, having polled it once more."""
+        if name not in self._consumers:
+            consumer = KafkaConsumer(**self._options, auto_offset_reset="earliest")
+            topic = f"{self.prefix}.{name}"
+            numbers = eventually(lambda: consumer.partitions_for_topic(topic))
+            consumer.assign([TopicPartition(topic, number) for number in numbers])
+            self._consumers[name] = consumer
+        while batches := self._consumers[name].poll(200):
+            self._records[name] += [record for batch in batches.values() for record in batch]
+        return self._records[name]
+
+    def values(self, name):
+        return [json.loads(record.value) for record in self.records(name)]
+
+    def answers(self, count):
+        """Wait until `count` sources have a worker's result. Return the first one of each."""
+
+        def by_source():
+            results = [r for r in reversed(self.values("results")) if r["revision"] == 0]
+            found = {_source(result): result for result in results}
+            return [*found.values()] if len(found) >= count else None
+
+        return eventually(by_source)
+
+    def folded(self):
+        """Apply revisions and class events as the reference says. Return each source's label."""
+        latest = {_source(r): r for r in sorted(self.values("results"), key=_revision)}
+        names, aliases = {}, {}
+        for event in self.values("classes"):
+            if event["kind"] in ("merged", "retired"):
+                aliases[event["class_id"]] = event["other_id"]
+            else:
+                names[event["class_id"]] = event["name"]
+        names = {r["class_id"]: r["label"] for r in latest.values()} | names
+
+        def label(class_id):
+            while class_id in aliases:
+                class_id = aliases[class_id]
+            return names.get(class_id)
+
+        return {source: label(result["class_id"]) for source, result in latest.items()}
+
+    def agrees_with(self, state):
+        done = run("labels", "--state", state, "--json", "--every-source")
+        return self.folded() == {_source(row): row["label"] for row in json_lines(done.stdout)}
+
+    def close(self):
+        for consumer in self._consumers.values():
+            consumer.close()
+
+
+def _source(result):
+    return result["source"]["partition"], result["source"]["offset"]
+
+
+def _revision(result):
+    return result["revision"]
