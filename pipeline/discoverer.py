@@ -5,9 +5,10 @@ Every change is one transaction that holds the state, the transport's position a
 
 import logging
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -17,13 +18,16 @@ from sptnet.discovery.rediscover import ClassEvent
 from sptnet.discovery.samples import Samples
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
+from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Answer, answer_embeddings, describe, to_result
 from sptnet.pipeline import class_mix
 from sptnet.pipeline.ledger import Entry, ledger_class
+from sptnet.pipeline.lineage import FORMER_NAMES
 from sptnet.pipeline.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metrics
 from sptnet.pipeline.records import Announcement, Observation
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.store import Store
+from sptnet.pipeline.worker import stream_embedder
 
 log = logging.getLogger(__name__)
 
@@ -32,19 +36,35 @@ class Discoverer:
     catalog: Catalog
     memory: Memory
 
-    def __init__(self, store: Store, model: ModelFolder, settings: StreamSettings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        model: ModelFolder,
+        settings: StreamSettings,
+        embedder: Embedder | None = None,
+    ) -> None:
         self.store = store
         self.model = model
         self.settings = settings
         self.metrics = discoverer_metrics()
+        self._embedder = embedder
         self.lock = threading.RLock()
         """Held by any thread that reads or changes the store, the memory or the catalog."""
         if (current := store.get("model")) != model.id:
             raise UserError(
                 f"{store.folder} belongs to model {current}, and {model.path} is model {model.id}. "
-                "Use that model, or a new state folder."
+                "Use that model, a new state folder, or sptnet-cli switch."
             )
         self._load()
+
+    @property
+    def embedder(self) -> Embedder:
+        """The worker's in this process, or one of its own, started when first needed."""
+        with self.lock:
+            if self._embedder is None:
+                self._embedder = stream_embedder(self.model, self.settings)
+                weakref.finalize(self, self._embedder.close)
+            return self._embedder
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -66,6 +86,7 @@ class Discoverer:
         `checkpoint` stores the transport's position. Of the images that were given a class, the
         memory takes `one_in`, weighted to match. It takes every novel one.
         """
+        observations = self._into_this_space(observations)
         with self.changing():
             checkpoint()
             doubted_through = self.store.get("doubted_through", 0)
@@ -74,7 +95,9 @@ class Discoverer:
                 said = ledger_class(observation.result)
                 entry = self.store.ledger.find(observation.result["id"], observation.source)
                 # After a restore, the results topic may hold revisions that the ledger lacks.
-                doubted = observation.result["catalog_version"] <= doubted_through
+                version = observation.result["catalog_version"]
+                doubted = version <= doubted_through
+                doubted |= version < self.store.lineage.since.get(observation.result["model"], 0)
                 if entry is None or (entry.class_id is None and said is not None):
                     doubted |= entry is not None
                     entry = self.store.ledger.add(observation)
@@ -98,6 +121,7 @@ class Discoverer:
     ) -> None:
         """Inside `changing`, move to a newer catalog in which `samples` have `class_ids`."""
         assert catalog.version > self.catalog.version
+        self._note_former_names(catalog)
         self.catalog = catalog
         self.store.save_catalog(self.model.id, catalog)
         for event in events:
@@ -141,19 +165,35 @@ class Discoverer:
         self.memory = Memory(samples, self.catalog.settings.memory_size)
         self._report()
 
+    def _into_this_space(self, observations: Sequence[Observation]) -> list[Observation]:
+        """Embed the copies that an earlier model's workers sent. Their other answers stand."""
+        converted = list(observations)
+        copies: dict[int, bytes] = {}
+        for place, observation in enumerate(observations):
+            if (model := observation.result["model"]) == self.model.id:
+                continue
+            if model not in self.store.lineage.models:
+                raise UserError(
+                    f"Workers with model {model} wrote to this stream, and this state "
+                    f"belongs to model {self.model.id}. Give each model its own --topic-prefix."
+                )
+            converted[place] = replace(observation, embedding=None)
+            if observation.copy:
+                copies[place] = observation.copy
+        if copies:
+            for place, image in zip(copies, self.embedder.embed(copies.values()), strict=True):
+                converted[place] = replace(observations[place], embedding=image.embedding)
+        return converted
+
     def _answer(self, observations: Sequence[Observation]) -> list[Answer | None]:
         """Return the current catalog's answer for each image that has an embedding."""
         answers: list[Answer | None] = []
         outdated: dict[int, np.ndarray] = {}
         for place, observation in enumerate(observations):
             result = observation.result
-            if result["model"] != self.model.id:
-                raise UserError(
-                    f"Workers with model {result['model']} wrote to this stream, and this state "
-                    f"belongs to model {self.model.id}. Give each model its own --topic-prefix."
-                )
             answers.append(None if observation.embedding is None else result)
-            is_current = result["catalog_version"] == self.catalog.version
+            used = result["model"], result["catalog_version"]
+            is_current = used == (self.model.id, self.catalog.version)
             if observation.embedding is not None and not is_current:
                 outdated[place] = observation.embedding
         if outdated:
@@ -206,6 +246,13 @@ class Discoverer:
         evicted = self.memory.add(samples)
         self.store.samples.remove(evicted.keys)
         self.metrics.novel_evicted.inc(evicted.novel)
+
+    def _note_former_names(self, newer: Catalog) -> None:
+        """A model that was trained before a rename or a merge still uses the old name."""
+        names = {info.name for info in newer.classes}
+        chosen = (info for info in self.catalog.classes if info.known or info.reviewed)
+        if gone := {info.name: info.id for info in chosen if info.name not in names}:
+            self.store.set(FORMER_NAMES, self.store.get(FORMER_NAMES, {}) | gone)
 
     def _report(self) -> None:
         known = sum(info.known for info in self.catalog.classes)

@@ -41,7 +41,7 @@ def stream_folder(
         raise UserError(f"The state folder must lie outside {folder}, or it would be read too.")
     with ExitStack() as stack:
         worker = stack.enter_context(closing(Worker(model, settings)))
-        discoverer = _open_discoverer(stack, model, state, settings)
+        discoverer = _open_discoverer(stack, model, state, settings, worker)
         loop = FolderStream(folder, watch, worker, discoverer, results).run
         _run({Role.ALL: loop}, settings, watch or settings.port is not None, stop)
 
@@ -60,16 +60,17 @@ def stream_kafka(
 
     loops: dict[str, Loop] = {}
     with ExitStack() as stack, cluster.explaining():
-        if role != Role.WORKER:
-            from sptnet.pipeline.kafka.discoverer_loop import DiscovererLoop
-
-            if state is None:
-                raise UserError("--state is needed, unless the role is worker.")
-            discoverer = _open_discoverer(stack, model, state, settings)
-            loops[Role.DISCOVERER] = DiscovererLoop(cluster, discoverer, take_over).run
+        if role != Role.WORKER and state is None:
+            raise UserError("--state is needed, unless the role is worker.")
+        worker = None
         if role != Role.DISCOVERER:
             worker = stack.enter_context(closing(Worker(model, settings)))
             loops[Role.WORKER] = WorkerLoop(cluster, worker).run
+        if role != Role.WORKER and state is not None:
+            from sptnet.pipeline.kafka.discoverer_loop import DiscovererLoop
+
+            discoverer = _open_discoverer(stack, model, state, settings, worker)
+            loops[Role.DISCOVERER] = DiscovererLoop(cluster, discoverer, take_over).run
         cluster.ensure_topics(*TOPICS)
         _run(loops, settings, True, stop)
 
@@ -88,12 +89,17 @@ def stop_on_signals() -> threading.Event:
 
 
 def _open_discoverer(
-    stack: ExitStack, model: ModelFolder, state: Path, settings: StreamSettings
+    stack: ExitStack,
+    model: ModelFolder,
+    state: Path,
+    settings: StreamSettings,
+    worker: Worker | None,
 ) -> "Discoverer":
     from sptnet.pipeline.discoverer import Discoverer
     from sptnet.pipeline.store import Store
 
-    return Discoverer(stack.enter_context(closing(Store(state, model))), model, settings)
+    store = stack.enter_context(closing(Store(state, model)))
+    return Discoverer(store, model, settings, worker.embedder if worker else None)
 
 
 def _run(

@@ -16,6 +16,7 @@ from sptnet.formats.files import is_clutter
 from sptnet.formats.folders import new_folder
 from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
 from sptnet.pipeline.ledger import Ledger
+from sptnet.pipeline.lineage import Lineage
 from sptnet.pipeline.records import Announcement, Channel, unpack_headers
 from sptnet.pipeline.sample_table import SampleTable
 
@@ -40,6 +41,7 @@ class Store:
         self.db.isolation_level = None
         self.ledger = Ledger(self.db)
         self.samples = SampleTable(self.db)
+        self.lineage = Lineage.read(self.db)
 
     def close(self) -> None:
         self.db.close()

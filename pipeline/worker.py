@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from concurrent.futures import Future, wait
 from itertools import islice
+from typing import Any
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats.model_folder import ModelFolder
@@ -23,6 +24,12 @@ _LATER_COPIES_ONE_IN = 10
 _SURE = 0.9
 
 
+def stream_embedder(model: ModelFolder, settings: StreamSettings, **options: Any) -> Embedder:
+    """Return an embedder that no image can crash, and that makes the copies to be stored."""
+    copy_size = max(MIN_COPY_SIZE, model.image_size) if settings.stored_images else None
+    return Embedder(model, settings.device, isolate_decoding=True, copy_size=copy_size, **options)
+
+
 class Worker:
     """Messages go in through `submit`, and come out of `take` in the same order."""
 
@@ -30,14 +37,8 @@ class Worker:
         self.model = model
         self._metrics = worker_metrics()
         self.catalog = starting_catalog(model)
-        self._embedder = Embedder(
-            model,
-            settings.device,
-            isolate_decoding=True,
-            copy_size=max(MIN_COPY_SIZE, model.image_size) if settings.stored_images else None,
-            observe=self._metrics.observe_stage,
-        )
-        self._metrics.provider.labels(self._embedder.provider).set(1)
+        self.embedder = stream_embedder(model, settings, observe=self._metrics.observe_stage)
+        self._metrics.provider.labels(self.embedder.provider).set(1)
         self._pending: deque[tuple[Message, Future[Embedded]]] = deque()
         self._pending_bytes = 0
         self._found_at: dict[int, float] | None = None
@@ -52,7 +53,7 @@ class Worker:
         """How many more messages it should be given now."""
         if self._pending_bytes >= MAX_PENDING_BYTES:
             return 0
-        return max(0, self._embedder.window - len(self._pending))
+        return max(0, self.embedder.window - len(self._pending))
 
     def use(self, catalog: Catalog) -> None:
         """Answer with this catalog from now on. The first one's classes do not count as new."""
@@ -66,7 +67,7 @@ class Worker:
 
     def submit(self, message: Message) -> None:
         if message.refusal is None:
-            future = self._embedder.submit(message.data)
+            future = self.embedder.submit(message.data)
         else:
             future = Future()
             future.set_result(Embedded(None, reason=message.refusal))
@@ -96,7 +97,7 @@ class Worker:
         return answered
 
     def close(self) -> None:
-        self._embedder.close()
+        self.embedder.close()
 
     def _count(self, given: Answer) -> None:
         self._metrics.images.labels(given["status"]).inc()

@@ -17,6 +17,8 @@ from kafka import TopicPartition
 from kafka.errors import KafkaTimeoutError, RetriableError
 
 from sptnet.discovery.catalog import Catalog
+from sptnet.formats.errors import UserError
+from sptnet.formats.model_folder import ModelFolder
 from sptnet.pipeline.kafka.cluster import Cluster
 from sptnet.pipeline.kafka.publisher import Publisher, Record
 
@@ -31,6 +33,9 @@ class Claim:
     state: str | None
     """None when a worker found the topic empty, and only pinned the stream to its model."""
     models: list[str]
+    """The current model and, after a switch, the one before it."""
+    first_model: str
+    """Only its starting catalog has the stream's class ids."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -69,6 +74,23 @@ class CatalogLog:
             except (RetriableError, KafkaTimeoutError):
                 time.sleep(0.2)
             self._publisher.keep_waiting()
+
+    def join(self, model: ModelFolder) -> None:
+        """Return once a worker with this model would answer with the stream's class ids."""
+        self.catch_up()
+        if self.claim is None:
+            self.write_claim(Claim(0, None, [model.id], model.id))
+        while self.claim and model.id not in (self.claim.first_model, *self.snapshots):
+            self.require_live(model)
+            self._publisher.keep_waiting()
+            self.poll(0.2)
+
+    def require_live(self, model: ModelFolder) -> None:
+        if self.claim and model.id not in self.claim.models:
+            raise UserError(
+                f"This stream runs model {self.claim.models[0]}, and {model.path} is model "
+                f"{model.id}. Use the stream's model, or another --topic-prefix."
+            )
 
     def write_claim(self, claim: Claim) -> None:
         """Write a claim. Whether it holds shows in `claim` afterwards."""

@@ -69,6 +69,11 @@ class DiscovererLoop:
         if time.monotonic() - self._published_at > _REPUBLISH_SECONDS:
             self._log.write_claim(self._claim)
             self._published_version, self._published_at = 0, time.monotonic()
+        if not self._published_version:
+            for model in self._claim.models[1:]:
+                with self._discoverer.lock:
+                    last = self._discoverer.store.load_catalog(model)
+                self._log.write_snapshot(self._claim, model, last.version, last.to_bytes())
         if catalog.version != self._published_version:
             model = self._discoverer.model.id
             self._log.write_snapshot(self._claim, model, catalog.version, catalog.to_bytes())

@@ -16,29 +16,42 @@ log = logging.getLogger(__name__)
 
 
 def claim_stream(catalog_log: CatalogLog, discoverer: Discoverer, take_over: bool) -> Claim:
-    model = discoverer.model.id
+    model, store = discoverer.model.id, discoverer.store
     with discoverer.lock:
-        state = discoverer.store.get("state")
+        state = store.get("state")
+        versions = {used: store.load_catalog(used).version for used in store.lineage.models}
     catalog_log.catch_up()
     held = catalog_log.claim
-    if held and model not in held.models:
+    if held and not versions.keys() & held.models:
         raise UserError(
             f"This stream runs model {held.models[0]}, and this state belongs to model {model}. "
             "Use the stream's model, or another --topic-prefix."
         )
     foreign = held is not None and held.state not in (None, state)
-    if not take_over and (foreign or catalog_log.newer_catalog(model, discoverer.catalog.version)):
+
+    def model_ahead() -> str | None:
+        """Return the model of the stream's latest catalog, if this state did not write that."""
+        snapshots = catalog_log.snapshots
+        latest = max(snapshots, key=lambda name: snapshots[name].version, default=None)
+        ahead = latest and (foreign or snapshots[latest].version > versions.get(latest, 0))
+        if ahead and latest != model:
+            raise UserError(
+                f"This stream has gone on with model {latest}, and {store.folder} has not. "
+                "Switch it to that model, then add --take-over."
+            )
+        return latest if ahead else None
+
+    if (model_ahead() or foreign) and not take_over:
         raise UserError(
-            f"This stream already has a discoverer, and {discoverer.store.folder} is not its state "
+            f"This stream already has a discoverer, and {store.folder} is not its state "
             "or is an old copy of it. To replace that discoverer, add --take-over."
         )
-    claim = Claim(held.epoch + 1 if held else 1, state, [model])
+    claim = Claim(held.epoch + 1 if held else 1, state, store.lineage.live, store.lineage.models[0])
     catalog_log.write_claim(claim)
     require_claim(catalog_log, claim)
     # Read only now: whatever the last holder wrote before this claim counts, and nothing after.
-    published = catalog_log.newer_catalog(model, 0 if foreign else discoverer.catalog.version)
-    if published:
-        _continue_from(published, discoverer)
+    if model_ahead():
+        _continue_from(Catalog.from_bytes(catalog_log.snapshots[model].data), discoverer)
     return claim
 
 

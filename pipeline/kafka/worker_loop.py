@@ -6,9 +6,8 @@ import threading
 from contextlib import ExitStack, closing
 from typing import Any
 
-from sptnet.formats.errors import UserError
 from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.catalog_log import CatalogLog, Claim
+from sptnet.pipeline.kafka.catalog_log import CatalogLog
 from sptnet.pipeline.kafka.cluster import Cluster
 from sptnet.pipeline.kafka.dead_letters import send_dead_letter
 from sptnet.pipeline.kafka.publisher import Publisher, Record
@@ -36,9 +35,7 @@ class WorkerLoop:
         with ExitStack() as stack:
             self._publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
-            self._log.catch_up()
-            if self._log.claim is None:
-                self._log.write_claim(Claim(0, None, [worker.model.id]))
+            self._log.join(worker.model)
             self._follow_catalog()
             reader = Reader(cluster, "images", self._publisher, stop, pulse)
             stack.enter_context(closing(reader))
@@ -56,12 +53,8 @@ class WorkerLoop:
                     pulse.progressed()
 
     def _follow_catalog(self) -> None:
-        worker, claim = self._worker, self._log.claim
-        if claim and worker.model.id not in claim.models:
-            raise UserError(
-                f"This stream runs model {claim.models[0]}, and {worker.model.path} is model "
-                f"{worker.model.id}. Use the stream's model, or another --topic-prefix."
-            )
+        worker = self._worker
+        self._log.require_live(worker.model)
         newer = self._log.newer_catalog(worker.model.id, worker.catalog.version)
         worker.use(newer or worker.catalog)
 
