@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from sptnet.cli.demo import demo
 from sptnet.cli.export import export
 from sptnet.cli.predict import predict
 from sptnet.cli.state import backup, labels
@@ -29,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
 app.command()(train)
 app.command()(export)
 app.command()(predict)
