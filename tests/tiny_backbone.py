@@ -8,8 +8,9 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from sptnet.training.machine import Machine
 from sptnet.training.run import train
-from sptnet.training.settings import TrainSettings
+from sptnet.training.settings import AlternationSettings, LastBlockSettings, TrainSettings
 
 BACKBONE = "test_vit.r160_in1k"
 IMAGE_SIZE = 48
@@ -46,10 +47,27 @@ def backbone_flags(folder):
     return ["--backbone", BACKBONE, "--weights", str(weights), "--image-size", str(IMAGE_SIZE)]
 
 
+def tiny_settings(weights, preset):
+    return TrainSettings(
+        preset,
+        BACKBONE,
+        str(weights),
+        IMAGE_SIZE,
+        precision="float32",
+        batch_size=16,
+        last_block=LastBlockSettings(epochs=2),
+        alternation=AlternationSettings(epochs=1, k=2),
+    )
+
+
+def tiny_machine(folder):
+    return Machine(torch.device("cpu"), cache_folder=folder / "cache")
+
+
 def tiny_run(folder, preset="frozen"):
     """Train folder/run on classes 0 to 3, with 0 to 5 unlabelled. Return its RunFolder."""
     labelled = draw_classes(folder / "labelled")
     unlabelled = draw_classes(folder / "unlabelled", range(6), seed=1)
     weights = write_weights(folder / "tiny.safetensors")
-    settings = TrainSettings(preset, BACKBONE, str(weights), IMAGE_SIZE)
-    return train(labelled, unlabelled, folder / "run", settings)
+    settings = tiny_settings(weights, preset)
+    return train(labelled, unlabelled, folder / "run", settings, tiny_machine(folder))

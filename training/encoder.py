@@ -1,5 +1,8 @@
 """The network that turns an image into an embedding."""
 
+import operator
+from collections.abc import Callable
+
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -35,11 +38,11 @@ class Encoder(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
 
-    def tokens(self, images: Tensor) -> Tensor:
+    def tokens(self, images: Tensor, through: Callable[..., Tensor] = operator.call) -> Tensor:
         """Run everything before the last block on normalised images."""
         tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
         for block in list(self.vit.blocks)[:-1]:
-            tokens = block(tokens)
+            tokens = through(block, tokens)
         return tokens
 
     def finish(self, tokens: Tensor) -> Tensor:

@@ -42,6 +42,11 @@ class Prompts(nn.Module):
         self.patches = Borders(count, patch_size, settings.patch_width)
         self.frame = Borders(1, image_size, frame_width)
 
+    def start(self, noise: float, seed: int) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        for values in self.parameters():
+            values.data.copy_(noise * torch.randn(values.shape, generator=generator))
+
     def forward(self) -> Tensor:
         frame = self.frame()[0]
         patches = self.patches().expand(self.grid**2, -1, -1, -1).unflatten(0, (self.grid, -1))

@@ -1,105 +1,102 @@
-"""A whole training run."""
+"""A whole training run: its stages in order, each judged, and then the report."""
 
+import hashlib
 import json
 import logging
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
-from safetensors.torch import save_file
-
-from sptnet.discovery.fit import fit
-from sptnet.discovery.priors import update_priors
 from sptnet.formats.datasets import Example, list_examples
-from sptnet.formats.errors import BadImageError
+from sptnet.formats.errors import UserError
 from sptnet.formats.files import list_images
-from sptnet.formats.folders import new_folder, write_description
-from sptnet.formats.images import decode
-from sptnet.formats.progress import progress
-from sptnet.training import run_folder
-from sptnet.training.augment import crop, draw_crops
 from sptnet.training.backbone import load_vit
+from sptnet.training.cache import Cache
+from sptnet.training.course import Course
 from sptnet.training.encoder import Encoder
-from sptnet.training.head import Head
-from sptnet.training.losses import loss_terms
-from sptnet.training.run_folder import RunFolder
+from sptnet.training.features import Features, Images
+from sptnet.training.journal import check_resumable, open_journal
+from sptnet.training.machine import Machine, native_precision
+from sptnet.training.run_folder import FROZEN, LAST_BLOCK, PROMPTS, RunFolder
 from sptnet.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
+_STAGES = {
+    "frozen": (FROZEN,),
+    "fast": (FROZEN, LAST_BLOCK),
+    "full": (FROZEN, LAST_BLOCK, PROMPTS),
+}
 
-def train(labelled: Path, unlabelled: Path | None, out: Path, settings: TrainSettings) -> RunFolder:
-    listed = list_examples(labelled)
-    listed += [Example(path, None) for path in (list_images(unlabelled) if unlabelled else [])]
-    with new_folder(out) as folder:
-        weights = Path(settings.weights) if settings.weights else None
-        vit = load_vit(settings.backbone, settings.image_size, weights)
-        encoder = Encoder(vit, settings.prompts)
-        save_file(encoder.state_dict(), folder / run_folder.BACKBONE)
-        examples, pictures = [], []
-        for example in progress(listed, "Reading"):
-            try:
-                pictures.append(decode(example.path, settings.image_size))
-                examples.append(example)
-            except BadImageError as error:
-                log.warning("Left out %s: %s", example.path, error)
-        pixels = torch.from_numpy(np.stack(pictures))
-        labels = [example.label for example in examples]
-        held_out = np.array([label is not None for label in labels])
-        stages = ["frozen", "prompts"] if settings.preset == "full" else ["frozen"]
-        embeddings = torch.empty(0)
-        for stage in stages:
-            if stage == "prompts":
-                held_out &= np.arange(len(labels)) % 5 == 4
-                shown = [None if out else y for y, out in zip(labels, held_out, strict=True)]
-                _alternate(encoder, pixels, embeddings, shown, settings)
-            with torch.no_grad():
-                batches = progress(pixels.split(16), "Embedding", unit="batch")
-                embeddings = torch.cat([encoder(batch) for batch in batches])
-            tensors = encoder.tuned_weights() | {run_folder.EMBEDDINGS: embeddings}
-            save_file(tensors, run_folder.stage_file(folder, stage))
-        rows = [
-            {"path": str(path.absolute()), "label": label, "held_out": bool(out)}
-            for (path, label), out in zip(examples, held_out, strict=True)
-        ]
-        (folder / run_folder.EXAMPLES).write_text(json.dumps(rows))
-        fields = {"settings": asdict(settings), "stages": stages, "best_stage": stages[-1]}
-        write_description(folder / run_folder.DESCRIPTION, run_folder.FORMAT_VERSION, fields)
+
+def train(
+    labelled: Path,
+    unlabelled: Path | None,
+    out: Path,
+    settings: TrainSettings,
+    machine: Machine | None = None,
+) -> RunFolder:
+    """Train on a folder of class folders or a CSV, and on a folder of images without labels."""
+    examples = list_examples(labelled)
+    if unlabelled:
+        if not (others := list_images(unlabelled)):
+            raise UserError(f"{unlabelled} holds no images.")
+        labelled_files = {path.absolute() for path, _ in examples}
+        examples += [Example(p, None) for p in others if p.absolute() not in labelled_files]
+    for source in filter(None, (labelled, unlabelled)):
+        if out.resolve().is_relative_to(source.resolve()):
+            raise UserError(f"{out} lies among the images in {source}. Choose a place outside.")
+    return train_examples(examples, out, settings, machine=machine)
+
+
+def train_examples(
+    examples: Sequence[Example],
+    out: Path,
+    settings: TrainSettings,
+    priors: Mapping[str, float] | None = None,
+    machine: Machine | None = None,
+) -> RunFolder:
+    """Train, or resume the same run in `out`. `priors` say how common classes are, by name."""
+    machine = machine or Machine()
+    settings = _resolved(settings, machine)
+    check_resumable(out, settings)
+    weights = Path(settings.weights) if settings.weights else None
+    encoder = Encoder(load_vit(settings.backbone, settings.image_size, weights), settings.prompts)
+    log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
+    examples = [Example(path.absolute(), label) for path, label in examples]
+    images = Images([path for path, _ in examples])
+    listing = [(str(p), label, images.digests.get(row)) for row, (p, label) in enumerate(examples)]
+    with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
+        features = Features(encoder.to(machine.device), settings.precision, cache)
+        inputs = {
+            "images": hashlib.sha256(json.dumps(listing).encode()).hexdigest(),
+            "weights": features.model_key(),
+            "priors": {name: float(share) for name, share in (priors or {}).items()},
+        }
+        with open_journal(out, settings, inputs) as journal:
+            if journal.fields["best_stage"]:
+                log.info("%s already holds this run, finished", out)
+                return RunFolder.open(out)
+            course = Course(examples, images, features, journal, settings, machine)
+            for stage in _STAGES[settings.preset]:
+                course.complete(stage)
+            best = course.best_stage()
+            journal.note(best_stage=best)
+    log.info("Wrote %s. Its best stage is %s", out, best)
     return RunFolder.open(out)
 
 
-def _alternate(
-    encoder: Encoder,
-    pixels: torch.Tensor,
-    embeddings: torch.Tensor,
-    names: list[str | None],
-    settings: TrainSettings,
-) -> None:
-    generator = torch.manual_seed(settings.seed)
-    start = fit(embeddings.numpy(), names, settings.discovery)
-    groups = torch.from_numpy(start.catalog.positions(start.class_ids))
-    labels = torch.where(torch.tensor([name is not None for name in names]), groups, -1)
-    prior = start.catalog.priors
-    head = Head(torch.stack([embeddings[groups == i].sum(0) for i in range(len(prior))]), 256)
-    parts = [encoder.prompts, torch.nn.ModuleList([encoder.vit.blocks[-1], head])]
-    optimisers = [
-        torch.optim.SGD(part.parameters(), rate, momentum=0.9)
-        for part, rate in zip(parts, (1.0, 0.003), strict=True)
-    ]
-    for step in progress(range(10), "Training", unit="step"):
-        turn = step // 5 % 2
-        parts[turn].requires_grad_(True)
-        parts[1 - turn].requires_grad_(False)
-        rows = torch.randint(len(pixels), (16,), generator=generator)
-        views = crop(encoder.normalise(pixels[rows.repeat(2)]), draw_crops(32, 0.8, generator))
-        features = encoder.finish(encoder.tokens(views + encoder.prompt_image()))
-        cosines, projections = head(features.unflatten(0, (2, -1)))
-        terms = loss_terms(
-            cosines, projections, labels[rows], torch.tensor(prior), 0.05, settings.loss
+def _resolved(settings: TrainSettings, machine: Machine) -> TrainSettings:
+    if settings.preset == "auto":
+        settings = replace(settings, preset="full" if machine.device.type == "cuda" else "fast")
+    if settings.precision == "auto":
+        settings = replace(settings, precision=native_precision(machine.device))
+    if settings.batch_size % machine.ranks.count:
+        raise UserError(
+            f"{machine.ranks.count} processes cannot share a batch_size of {settings.batch_size}."
         )
-        terms.sum().backward()
-        optimisers[turn].step()
-        optimisers[turn].zero_grad()
-        counts = np.bincount(cosines[0].argmax(dim=1), minlength=len(prior))
-        prior = update_priors(prior, counts, len(pixels))
+    frame = settings.prompts.global_pixels(settings.image_size)
+    if settings.preset == "full" and not (frame or settings.prompts.patch_width):
+        raise UserError("With both widths at 0 there are no prompts to train. Use --preset fast.")
+    return replace(settings, prompts=replace(settings.prompts, global_width=frame))

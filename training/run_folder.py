@@ -1,7 +1,8 @@
 """The run folder: what `train` writes, and all that `export` needs."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from sptnet.discovery.fit import Fit, fit
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description
@@ -22,12 +24,33 @@ DESCRIPTION = "run.json"
 EXAMPLES = "examples.json"
 BACKBONE = "backbone.safetensors"
 EMBEDDINGS = "embeddings"
+LEFT_OUT = "left-out.json"
+REPORT = "report.html"
+LABELS = "labels.csv"
 FROZEN = "frozen"
+LAST_BLOCK = "last_block"
+PROMPTS = "prompts"
 
 
 def stage_file(run: Path, stage: str) -> Path:
     """Holds a stage's last block and prompts, and its embeddings of the examples."""
     return run / f"stage-{stage}.safetensors"
+
+
+def history_file(run: Path, stage: str) -> Path:
+    """Holds a trained stage's loss curves, and its class prior before and after."""
+    return run / f"history-{stage}.safetensors"
+
+
+def with_priors(start: Fit, priors: Mapping[str, float]) -> Fit:
+    """Share out anew, in the given proportions, what the named classes have between them."""
+    given = np.array([priors.get(info.name, 0) for info in start.catalog.classes], dtype=float)
+    named = given > 0
+    if not named.any():
+        return start
+    shares = start.catalog.priors.copy()
+    shares[named] = shares[named].sum() * given[named] / given.sum()
+    return replace(start, catalog=replace(start.catalog, priors=shares))
 
 
 @dataclass(frozen=True)
@@ -36,6 +59,8 @@ class RunFolder:
     settings: TrainSettings
     stages: tuple[str, ...]
     best_stage: str
+    priors: dict[str, float]
+    """How common the classes were said to be, by name. Usually empty."""
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -45,7 +70,8 @@ class RunFolder:
             raise UserError(f"{path} is unfinished. Repeat its train command to resume it.")
         try:
             settings = TrainSettings.from_dict(fields["settings"])
-            return cls(path, settings, tuple(fields["stages"]), fields["best_stage"])
+            stages = tuple(fields["stages"])
+            return cls(path, settings, stages, fields["best_stage"], fields["priors"])
         except (KeyError, TypeError) as error:
             raise _damaged(path / DESCRIPTION) from error
 
@@ -64,11 +90,16 @@ class RunFolder:
         del tuned[EMBEDDINGS]
         vit = build_vit(self.settings.backbone, self.settings.image_size)
         encoder = Encoder(vit, self.settings.prompts)
-        encoder.load_state_dict(_read_tensors(self.path / BACKBONE) | tuned)
+        encoder.load_state_dict(read_tensors(self.path / BACKBONE) | tuned)
         return encoder
 
     def embeddings(self, stage: str) -> np.ndarray:
         return self._read_stage(stage)[EMBEDDINGS].numpy()
+
+    def fit(self, embeddings: np.ndarray) -> Fit:
+        """Fit the starting catalog to embeddings of all `examples`, with every label."""
+        labels = [label for _, label in self.examples]
+        return with_priors(fit(embeddings, labels, self.settings.discovery), self.priors)
 
     @cached_property
     def _rows(self) -> list[dict]:
@@ -80,10 +111,10 @@ class RunFolder:
     def _read_stage(self, stage: str) -> dict[str, Tensor]:
         if stage not in self.stages:
             raise UserError(f"{self.path} has no stage {stage!r}, only {', '.join(self.stages)}.")
-        return _read_tensors(stage_file(self.path, stage))
+        return read_tensors(stage_file(self.path, stage))
 
 
-def _read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
         with safe_open(path, "pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -1,16 +1,22 @@
-"""What a user may choose about training."""
+"""What a user may choose about training. docs/training.md explains each setting."""
 
-from dataclasses import dataclass, field
-from typing import Any, Self
+import math
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, Self
 
 from sptnet.discovery.settings import DiscoverySettings
 
 
+def _within(default: Any, low: float, high: float = math.inf) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
 @dataclass(frozen=True)
 class PromptSettings:
-    patch_width: int = 1
-    global_width: int | None = None
+    patch_width: int = _within(1, 0)
+    global_width: int | None = _within(None, 0)
     shared: bool = False
+    start_noise: float = _within(0.0, 0)
 
     def global_pixels(self, image_size: int) -> int:
         return round(image_size * 30 / 224) if self.global_width is None else self.global_width
@@ -18,26 +24,54 @@ class PromptSettings:
 
 @dataclass(frozen=True)
 class LossSettings:
-    supervised_weight: float = 0.35
-    alpha: float = 1.0
-    beta: float = 2.0
-    instance_temperature: float = 1.0
-    class_temperature: float = 0.07
-    student_temperature: float = 0.1
+    supervised_weight: float = _within(0.35, 0, 1)
+    alpha: float = _within(1.0, 0)
+    beta: float = _within(2.0, 0)
+    prior_momentum: float | None = _within(None, 0, 1)
+    instance_temperature: float = _within(1.0, 0.001)
+    class_temperature: float = _within(0.07, 0.001)
+    student_temperature: float = _within(0.1, 0.001)
+    first_teacher_temperature: float = _within(0.07, 0.001)
+    teacher_temperature: float = _within(0.04, 0.001)
+
+
+@dataclass(frozen=True)
+class LastBlockSettings:
+    epochs: float = _within(15.0, 0)
+    rate: float = _within(1e-4, 0)
+    cached: bool = True
+    neighbours: int = _within(5, 0, 100)
+
+
+@dataclass(frozen=True)
+class AlternationSettings:
+    epochs: float = _within(10.0, 0)
+    rate: float = _within(3e-5, 0)
+    prompt_rate: float = _within(3e-3, 0)
+    k: int = _within(20, 0)
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    preset: str = "frozen"
+    preset: Literal["auto", "frozen", "fast", "full"] = "auto"
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     weights: str | None = None
-    image_size: int = 224
-    seed: int = 0
+    image_size: int = _within(224, 1, 2048)
+    seed: int = _within(0, 0, 2**32 - 1)
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    batch_size: int = _within(128, 2, 65536)
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    weight_decay: float = _within(0.0, 0)
+    projection_width: int = _within(256, 1, 16384)
+    smallest_crop: float = _within(0.8, 0.05, 1)
+    scratch_gigabytes: float = _within(5.0, 0.001)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     loss: LossSettings = field(default_factory=LossSettings)
+    last_block: LastBlockSettings = field(default_factory=LastBlockSettings)
+    alternation: AlternationSettings = field(default_factory=AlternationSettings)
     discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        tables = {"prompts": PromptSettings, "loss": LossSettings, "discovery": DiscoverySettings}
-        return cls(**fields | {name: kind(**fields[name]) for name, kind in tables.items()})
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        tables: dict[str, Any] = {f.name: f.type for f in fields(cls) if is_dataclass(f.type)}
+        return cls(**saved | {name: kind(**saved[name]) for name, kind in tables.items()})

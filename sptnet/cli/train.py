@@ -2,29 +2,86 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from sptnet.inference.devices import Device
 
 
 class Preset(StrEnum):
     frozen = "frozen"
+    fast = "fast"
     full = "full"
+
+
+class Variant(StrEnum):
+    sptnet = "sptnet"
+    patch = "sptnet-p"
+    shared = "sptnet-s"
+
+
+_PROMPTS: dict[Variant, dict[str, Any]] = {
+    Variant.sptnet: {"shared": False},
+    Variant.patch: {"shared": False, "global_width": 0},
+    Variant.shared: {"shared": True, "global_width": 0},
+}
 
 
 def train(
     labelled: Annotated[Path, Argument(help="A folder of class folders, or a CSV.")],
-    out: Annotated[Path, Option(help="The run folder to write.")],
+    out: Annotated[Path, Option(help="The run folder to write, or to resume.")],
     unlabelled: Annotated[Path | None, Option(help="A folder of images without labels.")] = None,
-    preset: Annotated[Preset, Option(help="How much to train.")] = Preset.frozen,
-    backbone: Annotated[str, Option(help="A timm ViT.")] = "vit_small_patch14_dinov2.lvd142m",
+    preset: Annotated[
+        Preset | None, Option(help="How much to train. [default: fast on a CPU, full on a GPU]")
+    ] = None,
+    backbone: Annotated[str | None, Option(help="A timm ViT. [default: DINOv2 ViT-S/14]")] = None,
     weights: Annotated[str | None, Option(help="Its weights, as a safetensors file.")] = None,
-    image_size: int = 224,
-    seed: int = 0,
+    image_size: Annotated[int | None, Option(help="In pixels. [default: 224]")] = None,
+    variant: Annotated[Variant | None, Option(help="Which prompts `full` trains.")] = None,
+    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
+    config: Annotated[
+        str | None, Option(help="A TOML file of settings, or `paper` for the paper's recipe.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Any setting, such as loss.beta=3. Repeatable."),
+    ] = None,
+    device: Device = Device.AUTO,
+    cache: Annotated[
+        Path | None,
+        Option(envvar="SPTNET_CACHE", help="Where embeddings are kept. [default: ~/.cache/sptnet]"),
+    ] = None,
+    cache_gigabytes: Annotated[
+        float, Option(min=0, max=1e6, help="The cache's limit. 0 turns it off.")
+    ] = 5,
+    checkpoint_seconds: Annotated[float, Option(min=0, help="The time between checkpoints.")] = 30,
 ) -> None:
     """Learn the known classes, and discover others among the unlabelled images."""
-    from sptnet.training import run
-    from sptnet.training.settings import TrainSettings
+    from sptnet.training.settings_file import gather_settings
 
-    settings = TrainSettings(preset.value, backbone, weights, image_size, seed)
-    run.train(labelled, unlabelled, out, settings)
+    flags: dict[str, Any] = {
+        "preset": preset and preset.value,
+        "backbone": backbone,
+        "weights": weights,
+        "image_size": image_size,
+        "seed": seed,
+        "prompts": variant and _PROMPTS[variant],
+    }
+    settings = gather_settings(config, flags, assignments or [])
+
+    from sptnet.training import run, stages
+    from sptnet.training.cache import default_cache_folder
+    from sptnet.training.machine import Machine, choose_device
+    from sptnet.training.ranks import Ranks
+
+    chosen = choose_device(device)
+    with Ranks.joined(chosen) as ranks:
+        cache_bytes = int(cache_gigabytes * 1e9)
+        folder = cache or default_cache_folder()
+        machine = Machine(chosen, ranks, folder, cache_bytes, checkpoint_seconds)
+        if ranks.rank:
+            stages.follow(machine)
+        else:
+            run.train(labelled, unlabelled, out, settings, machine)
+            ranks.broadcast()

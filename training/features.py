@@ -1,0 +1,143 @@
+"""One pass of the images through the backbone, or through the cache."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sptnet.formats.errors import BadImageError, UserError
+from sptnet.formats.images import Pixels
+from sptnet.formats.model_folder import RESIZE
+from sptnet.formats.progress import progress
+from sptnet.training.cache import Cache
+from sptnet.training.encoder import Encoder
+from sptnet.training.machine import autocast
+from sptnet.training.pictures import decoded, digests
+from sptnet.training.scratch import TokenStore, pack_tokens
+
+log = logging.getLogger(__name__)
+
+# Raise it when the same file and weights come to give other values.
+_CACHE_VERSION = 1
+_LOOKUPS_AT_ONCE = 64
+_TOKENS = " tokens"
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Images:
+    """Files, with a hash of each one's content, or the reason why it is left out."""
+
+    paths: list[Path]
+    digests: dict[int, str] = field(default_factory=dict)
+    unreadable: dict[int, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for row, digest in enumerate(progress(digests(self.paths), "Reading", len(self.paths))):
+            if isinstance(digest, BadImageError):
+                self.leave_out(row, digest)
+            else:
+                self.digests[row] = digest
+
+    def leave_out(self, row: int, error: BadImageError) -> None:
+        log.warning("Left out %s: %s", self.paths[row], error)
+        self.unreadable[row] = str(error)
+        self.digests.pop(row, None)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Embeds with the encoder as it is at the time. Entries are keyed by content and weights.
+
+    An entry is an embedding, or that followed by what `TokenStore` keeps of the image.
+    """
+
+    encoder: Encoder
+    precision: str
+    cache: Cache
+
+    @torch.no_grad()
+    def embed(
+        self, images: Images, rows: Sequence[int], store: TokenStore | None = None
+    ) -> dict[int, Tensor]:
+        """Return each readable row's embedding. A `store` gets the tokens of the rows it wants."""
+        model, width = self.model_key(), self.encoder.vit.embed_dim
+        waiting = defaultdict(list)
+        for row in rows:
+            kind = _TOKENS if store and store.wants(row) else ""
+            waiting[f"{model} {images.digests[row]}{kind}"].append(row)
+        embeddings = {}
+        with progress(None, "Embedding", len(rows)) as bar:
+            for key, value in self._entries(images, waiting):
+                raw = torch.frombuffer(bytearray(value), dtype=torch.uint8)
+                for row in waiting[key]:
+                    embeddings[row] = raw[: 4 * width].view(torch.float32).clone()
+                    if store and key.endswith(_TOKENS):
+                        store.put(row, raw[4 * width :])
+                bar.update(len(waiting[key]))
+        return embeddings
+
+    def _entries(self, images: Images, rows: dict[str, list[int]]) -> Iterator[tuple[str, bytes]]:
+        missing = dict(rows)
+        for keys in _chunks(iter(rows), _LOOKUPS_AT_ONCE):
+            for key, value in self.cache.read(keys).items():
+                del missing[key]
+                yield key, value
+        # A CPU is quickest while a batch's activations fit in its own cache.
+        at_once = 128 if self.encoder.mean.is_cuda else 2 * max(4, torch.get_num_threads())
+        for batch in _chunks(self._pictures(images, missing), at_once):
+            fresh = self._compute(dict(batch))
+            self.cache.write(fresh)
+            yield from ((key, fresh[key]) for key, _ in batch)
+
+    def _pictures(self, images: Images, rows: dict[str, list[int]]) -> Iterator[tuple[str, Pixels]]:
+        paths = (images.paths[copies[0]] for copies in rows.values())
+        for key, picture in zip(rows, decoded(paths, self.encoder.image_size), strict=True):
+            if isinstance(picture, BadImageError):
+                for row in rows[key]:
+                    images.leave_out(row, picture)
+            else:
+                yield key, picture
+
+    def _compute(self, pictures: dict[str, Pixels]) -> dict[str, bytes]:
+        encoder, device = self.encoder, self.encoder.mean.device
+        inputs = encoder.normalise(torch.from_numpy(np.stack([*pictures.values()])).to(device))
+        with autocast(device, self.precision):
+            tokens = encoder.tokens(inputs + encoder.prompt_image()).float()
+        embeddings = encoder.finish(tokens).cpu()
+        if not embeddings.isfinite().all():
+            raise UserError("The backbone gives NaN. Check its weights, or lower the rates.")
+        entries = {
+            key.removesuffix(_TOKENS): embedding.numpy().tobytes()
+            for key, embedding in zip(pictures, embeddings, strict=True)
+        }
+        if any(key.endswith(_TOKENS) for key in pictures):
+            packed = pack_tokens(encoder, tokens, self.precision).cpu().numpy()
+            for key, row in zip(pictures, packed, strict=True):
+                if key.endswith(_TOKENS):
+                    entries[key] = entries[key.removesuffix(_TOKENS)] + row.tobytes()
+        return entries
+
+    def model_key(self) -> str:
+        encoder = self.encoder
+        name = encoder.vit.pretrained_cfg["architecture"]
+        about = (_CACHE_VERSION, RESIZE, name, encoder.image_size, self.precision)
+        digest = hashlib.sha256(repr(about).encode())
+        weights = [*encoder.vit.state_dict().values(), encoder.mean, encoder.std]
+        for tensor in (*weights, encoder.prompt_image()):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:32]
+
+
+def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while chunk := list(islice(items, size)):
+        yield chunk

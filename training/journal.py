@@ -1,0 +1,98 @@
+"""A run folder while it is written. Every file arrives by a rename, so any moment can resume."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors.torch import save
+from torch import Tensor
+
+from sptnet.formats.errors import UserError
+from sptnet.formats.folders import read_description, require_unused, write_description
+from sptnet.training.run_folder import DESCRIPTION, FORMAT_VERSION
+from sptnet.training.settings import TrainSettings
+
+_LOCK = ".lock"
+_PARTIAL = ".partial"
+
+
+class Journal:
+    def __init__(self, folder: Path, fields: dict[str, Any]) -> None:
+        self.folder = folder
+        self.fields = fields
+        """What run.json holds."""
+
+    def note(self, **fields: Any) -> None:
+        self.fields |= fields
+        with self.writing(DESCRIPTION) as path:
+            write_description(path, FORMAT_VERSION, self.fields)
+
+    def write_tensors(self, name: str, tensors: dict[str, Tensor]) -> None:
+        with self.writing(name) as path:
+            path.write_bytes(
+                save({key: value.cpu().contiguous() for key, value in tensors.items()})
+            )
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        partial = self.folder / _PARTIAL
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(self.folder / name)
+
+
+def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | None:
+    """Return the description of a run with these settings, or None if `folder` is free."""
+    if not (folder / DESCRIPTION).is_file():
+        if not folder.is_dir() or {path.name for path in folder.iterdir()} - {_LOCK, _PARTIAL}:
+            require_unused(folder)
+        return None
+    fields = read_description(folder / DESCRIPTION, FORMAT_VERSION, "run folder")
+    if fields.get("stages") == []:  # It stopped before it made anything that the cache lacks.
+        return None
+    before = _flat(fields.get("settings", {}))
+    for name, now in _flat(asdict(settings)).items():
+        # The weights are compared by content, so their file may move.
+        if name != "weights" and before.get(name) != now:
+            raise _another_run(folder, f"with {name} = {json.dumps(before.get(name))}")
+    return fields
+
+
+@contextmanager
+def open_journal(
+    folder: Path, settings: TrainSettings, inputs: dict[str, Any]
+) -> Iterator[Journal]:
+    """Start a run, or go on with the one that has the same settings and `inputs`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise UserError(f"Another process is training in {folder}.") from error
+    try:
+        journal = Journal(folder, check_resumable(folder, settings) or {})
+        if not journal.fields:
+            journal.note(settings=asdict(settings), **inputs, stages=[], scores={}, best_stage=None)
+        for name, value in inputs.items():
+            if journal.fields.get(name) != value:
+                raise _another_run(folder, f"on other {name}")
+        yield journal
+    finally:
+        lock.release()
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def _another_run(folder: Path, difference: str) -> UserError:
+    return UserError(f"{folder} holds a run {difference}. Choose another name, or remove it first.")
