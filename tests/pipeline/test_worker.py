@@ -1,0 +1,45 @@
+from contextlib import closing
+
+import pytest
+import toy_world
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sptnet.pipeline.records import Message, Observation, Source
+from sptnet.pipeline.settings import StreamSettings
+from sptnet.pipeline.worker import Worker
+
+GOOD = toy_world.picture(3, 500)
+
+
+@pytest.fixture(scope="module")
+def worker(model):
+    with closing(Worker(model, StreamSettings())) as started:
+        yield started
+
+
+def mangle(cut, place, noise):
+    return (GOOD[:place] + noise + GOOD[place + len(noise) :])[:cut]
+
+
+places = st.integers(0, len(GOOD))
+payloads = st.binary(max_size=40) | st.builds(mangle, places, places, st.binary(max_size=4))
+headers = st.lists(st.tuples(st.text(max_size=5), st.binary(max_size=5)), max_size=2)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.text(), payloads, headers), max_size=5))
+def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, contents):
+    messages = [
+        Message(key, Source("images", 0, offset, 0), data, sent)
+        for offset, (key, data, sent) in enumerate([*contents, ("good", GOOD, [])])
+    ]
+    for message in messages:
+        worker.submit(message)
+    answered = worker.take(len(messages), None)
+    assert answered[-1][1].result["label"] == "class-3"
+    for message, (_, observation) in zip(messages, answered, strict=True):
+        received = Observation.from_bytes(observation.to_bytes())
+        assert (received.result["id"], received.source) == (message.id, message.source)
+        assert (received.headers, received.copy) == (message.headers, observation.copy)
+        assert (received.embedding is None) == bool(received.result.get("reason"))
