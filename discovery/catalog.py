@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sptnet.discovery.inputs import as_embeddings
-from sptnet.discovery.model import Model
+from sptnet.discovery.model import Model, familiarity_cues
 from sptnet.discovery.packing import pack, unpack
+from sptnet.discovery.priors import prior_logits
 from sptnet.discovery.settings import DiscoverySettings
-from sptnet.discovery.vectors import softmax
+from sptnet.discovery.vectors import blocks, sigmoid, softmax, top_columns
 from sptnet.formats.errors import UserError
 
 NOVEL = -1
@@ -33,7 +34,9 @@ class ClassInfo:
 class Answers:
     class_ids: np.ndarray
     confidence: np.ndarray
+    """The chance that the first candidate is right."""
     novelty: np.ndarray
+    """The share of known images that fit their class better than this one fits any."""
     candidate_ids: np.ndarray
     candidate_scores: np.ndarray
 
@@ -88,15 +91,29 @@ class Catalog:
         return [names[position] for position in self.positions(class_ids).tolist()]
 
     def assign(self, embeddings: ArrayLike) -> Answers:
-        similarities = self.model.similarities(as_embeddings(embeddings, self.dim))
-        chances = softmax(20 * similarities + np.log(self.priors))
-        order = np.argsort(-chances, axis=1, kind="stable")[:, :CANDIDATES]
-        scores = np.take_along_axis(chances, order, axis=1)
-        typical = self.model.typical
-        novelty = 1 - np.searchsorted(typical, similarities.max(axis=1)) / len(typical)
+        """Answer for each row, whatever the other rows are."""
+        table = as_embeddings(embeddings, self.dim)
+        parts = [self._answer(table[rows]) for rows in blocks(len(table), self.dim + len(self.ids))]
+        return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def _answer(self, embeddings: np.ndarray) -> tuple[np.ndarray, ...]:
+        # Matrix products round differently by batch size. Double precision hides that.
+        model = self.model
+        projected = model.project(embeddings.astype(np.float64))
+        similarities = model.similarities(projected, len(self.classes))
+        logits = model.sharpness * similarities + prior_logits(
+            self.priors, self.settings.tail_weight
+        )
+        order = top_columns(logits, CANDIDATES)
+        cues = familiarity_cues(similarities)
+        familiar = sigmoid(cues @ model.familiarity + np.log(1 / model.stranger_share - 1))
+        scores = (np.take_along_axis(softmax(logits), order, axis=1) * familiar[:, None]).astype(
+            np.float32
+        )
+        novelty = model.novelty(cues[:, 0])
         novel = novelty > 1 - self.settings.false_novel_rate
         class_ids = np.where(novel, NOVEL, self.ids[order[:, 0]])
-        return Answers(class_ids, scores[:, 0], novelty, self.ids[order], scores)
+        return class_ids, scores[:, 0], novelty.astype(np.float32), self.ids[order], scores
 
     def with_classes(
         self,
@@ -106,18 +123,17 @@ class Catalog:
     ) -> "Catalog":
         """Return a draft with an edited list of classes, for `refit` to finish."""
         classes = tuple(classes)
-        before = np.array([self._positions.get(info.id, NOVEL) for info in classes])
-        priors = np.append(self.priors, self.priors.min())[before]
-        return replace(
+        draft = replace(
             self,
             classes=classes,
             aliases=dict(self.aliases if aliases is None else aliases),
             next_id=max(next_id or 0, self.next_id, *(info.id + 1 for info in classes)),
-            priors=priors / priors.sum(),
-            model=replace(
-                self.model, means=np.vstack([self.model.means, self.model.centre])[before]
-            ),
         )
+        heirs = draft.positions(self.ids)
+        priors = np.bincount(heirs + 1, self.priors, len(classes) + 1)[1:]
+        priors[~np.isin(np.arange(len(classes)), heirs)] = np.quantile(self.priors, 0.25)
+        priors = priors.clip(1e-12)
+        return replace(draft, priors=priors / priors.sum(), model=self.model.with_owners(heirs))
 
     def to_bytes(self) -> bytes:
         fields = {

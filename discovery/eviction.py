@@ -14,10 +14,12 @@ def eviction_order(
 ) -> np.ndarray:
     """Return the unpinned rows, starting with the oldest of the largest classes.
 
-    Novel samples go last, oldest first, since they are what new classes are made of.
+    Novel samples go last, oldest first, since they are what new classes are made of. Only
+    where they fill over half of the memory do they compete as a class of that surplus would.
     """
     free = np.flatnonzero(~pinned)
     keys, class_ids = keys[free], class_ids[free]
     age_rank = rank_in_group(class_ids, -keys)
     reserve = min(_CLASS_RESERVE, capacity // (4 * max(len(np.unique(class_ids)), 1)))
-    return free[np.lexsort((keys, -np.where(class_ids == NOVEL, reserve - 0.5, age_rank)))]
+    waiting = np.maximum(reserve - 0.5, age_rank - capacity // 2)
+    return free[np.lexsort((keys, -np.where(class_ids == NOVEL, waiting, age_rank)))]

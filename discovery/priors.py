@@ -13,3 +13,8 @@ def update_priors(priors: np.ndarray, counts: np.ndarray, half_life: float) -> n
         return priors
     momentum = 0.5 ** (images / half_life)
     return momentum * priors + (1 - momentum) * counts / images
+
+
+def prior_logits(priors: np.ndarray, tail_weight: float) -> np.ndarray:
+    """Return what the priors add to the logits. A class that has long been absent keeps a chance."""
+    return (1 - tail_weight) * np.log(priors + 0.02 / len(priors))

@@ -1,24 +1,28 @@
 """Re-discovery: the next catalog, from the last one and a snapshot of the memory."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
 
-from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.calibration import revise_stranger_share
+from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.discovery.clustering import dissolve_small, link, polish
+from sptnet.discovery.groups import group_sizes
+from sptnet.discovery.identity import ClassEvent, follow_drift, inherit, revise_classes
 from sptnet.discovery.learning import learn_model
-from sptnet.discovery.priors import update_priors
+from sptnet.discovery.model import familiarity_cues
+from sptnet.discovery.modes import split_modes
+from sptnet.discovery.priors import prior_logits, update_priors
 from sptnet.discovery.samples import Samples
+from sptnet.discovery.survey import Survey
+from sptnet.discovery.vectors import evenly, rank_in_group
 
+__all__ = ["ClassEvent", "Rediscovery", "rediscover", "rediscovery_due", "refit"]
 
-@dataclass(frozen=True)
-class ClassEvent:
-    kind: Literal["created", "merged", "split", "retired", "renamed"]
-    class_id: int
-    name: str
-    other_id: int | None = None
-    """The survivor of a merge, or the parent of a split."""
+_ANCHOR_GAP = 1.5
+# A sample that the clustering placed needs only this share of the false-novel rate to stay.
+_BENEFIT_OF_COMPANY = 0.1
+_INTACT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,38 +39,108 @@ def rediscovery_due(new_images: int, memory_len: int, at_least: int = 250) -> bo
 
 def refit(catalog: Catalog, samples: Samples) -> Catalog:
     """Return the next version, with each class's model learnt from the samples as labelled."""
-    groups = catalog.positions(samples.class_ids)
-    pinned = samples.pinned & (groups != NOVEL)
-    model = learn_model(samples.embeddings, groups, pinned, len(catalog.classes))
-    return replace(catalog, version=catalog.version + 1, model=model)
+    survey = Survey.of(catalog, samples)
+    return _learnt(catalog, survey, survey.groups)
 
 
 def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
-    given = np.append(catalog.ids, NOVEL)[catalog.positions(samples.class_ids)]
-    class_ids = np.where(samples.pinned, given, catalog.assign(samples.embeddings).class_ids)
-    waiting = np.flatnonzero((class_ids == NOVEL) & ~samples.pinned)[-4000:]
-    founded: list[ClassInfo] = []
-    if len(waiting) > 1:
-        tree = linkage(catalog.model.project(samples.embeddings[waiting]), "average")
-        height = np.sqrt(2 - 2 * np.quantile(catalog.model.typical, 0.25) ** 2)
-        clusters = fcluster(tree, height, "distance")
-        taken = {info.name for info in catalog.classes}
-        for cluster in np.flatnonzero(np.bincount(clusters) >= catalog.settings.min_class_size):
-            class_id = catalog.next_id + len(founded)
-            name = f"new-{class_id}"
-            while name in taken:
-                name += "'"
-            founded.append(ClassInfo(class_id, name, known=False))
-            class_ids[waiting[clusters == cluster]] = class_id
-    draft = catalog.with_classes([*catalog.classes, *founded])
-    fresh = (samples.keys > catalog.counted_key) & (class_ids != NOVEL)
-    counts = np.bincount(
-        draft.positions(class_ids[fresh]), samples.weights[fresh], len(draft.classes)
+    """Cluster the samples afresh around the pinned ones, and carry the class ids over."""
+    survey = Survey.of(catalog, samples)
+    waiting, nearest = survey.groups == NOVEL, survey.groups.copy()
+    nearest[waiting] = survey.nearest_classes(catalog, np.flatnonzero(waiting))
+    # What a person left without a class stays without one.
+    nearest[samples.pinned & waiting] = NOVEL
+    rows = survey.working_rows(nearest, waiting)
+    given = np.append(catalog.ids, NOVEL)[survey.groups]
+    if len(rows) < 2:
+        return Rediscovery(replace(catalog, version=catalog.version + 1), given, [])
+
+    clusters, heirs = _cluster(catalog, survey, rows)
+    draft, ids, events = revise_classes(catalog, clusters, survey.groups[rows], heirs)
+    class_ids = np.append(draft.ids, NOVEL)[draft.positions(given)]
+    class_ids[rows] = np.append(ids, NOVEL)[clusters]
+    groups = np.full(len(samples), NOVEL)
+    groups[rows] = draft.positions(class_ids[rows])
+    share = _stranger_share(catalog, survey)
+    draft = _learnt(
+        replace(draft, model=replace(draft.model, stranger_share=share)), survey, groups
     )
-    draft = replace(
-        draft,
-        priors=update_priors(draft.priors, counts, catalog.settings.prior_half_life),
+
+    # Samples that sat the clustering out keep their class, unless it has changed much.
+    before = survey.groups[rows]
+    moved = group_sizes(np.where(class_ids[rows] != given[rows], before, NOVEL), len(catalog.ids))
+    shaken = np.append(moved > (1 - _INTACT) * group_sizes(before, len(catalog.ids)), True)
+    unsure = shaken[survey.groups] & survey.distinct & ~samples.pinned
+    unsure[rows] = False
+    class_ids[unsure] = draft.assign(survey.points[unsure]).class_ids
+    class_ids = np.where(samples.pinned, given, class_ids[survey.leaders])
+    return Rediscovery(_counted(draft, samples, survey, class_ids), class_ids, events)
+
+
+def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's cluster, and the position of the class that each cluster carries on."""
+    groups, keys, projected = survey.groups[rows], survey.keys[rows], survey.projected[rows]
+    anchors, owners = split_modes(
+        projected, _held(catalog, groups, survey.pinned[rows]), _ANCHOR_GAP
+    )
+    settled = np.where(keys <= catalog.counted_key, groups, NOVEL)
+    smallest, rate = catalog.settings.min_class_size, catalog.settings.false_novel_rate
+
+    linked, graph = link(survey.points[rows], anchors, survey.close_among(rows), settled)
+    linked = dissolve_small(linked, len(owners), smallest)
+    clusters, fits = polish(projected, graph, linked, anchors, smallest)
+    allowed = np.where(linked >= 0, _BENEFIT_OF_COMPANY * rate, rate)
+    # A new class may be looser than the known ones, so its founders are not held to their measure.
+    strays = (catalog.model.novelty(fits) > 1 - allowed) & (linked < len(owners)) & (anchors < 0)
+    clusters = dissolve_small(np.where(strays, NOVEL, clusters), len(owners), smallest)
+    return clusters, follow_drift(clusters, settled, keys, inherit(clusters, groups, owners))
+
+
+def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+    """Return the class of the rows that must stay in it, and NOVEL for the others.
+
+    These are the pinned rows, and every other row of a protected class that has none pinned.
+    """
+    protected = np.array(
+        [info.known or info.reviewed or info.dismissed for info in catalog.classes]
+    )
+    protected[groups[pinned]] = False
+    standing_in = np.append(protected, False)[groups]
+    standing_in &= rank_in_group(groups, np.arange(len(groups))) % 2 == 0
+    return np.where(pinned | standing_in, groups, NOVEL)
+
+
+def _stranger_share(catalog: Catalog, survey: Survey) -> np.ndarray:
+    model = catalog.model
+    fresh = evenly(np.flatnonzero((survey.keys > catalog.counted_key) & survey.distinct), 2000)
+    similarities = model.similarities(survey.projected[fresh], len(catalog.classes))
+    known = np.array([info.known for info in catalog.classes])[similarities.argmax(axis=1)]
+    log_ratios = familiarity_cues(similarities[known]) @ model.familiarity
+    return np.array(revise_stranger_share(float(model.stranger_share), log_ratios))
+
+
+def _learnt(catalog: Catalog, survey: Survey, groups: np.ndarray) -> Catalog:
+    rows = survey.working_rows(groups)
+    pinned = survey.pinned[rows]
+    model = learn_model(
+        catalog.model,
+        survey.points[rows],
+        groups[rows],
+        pinned,
+        pinned & (survey.keys[rows] > 0),
+        prior_logits(catalog.priors, catalog.settings.tail_weight),
+    )
+    return replace(catalog, version=catalog.version + 1, model=model)
+
+
+def _counted(catalog: Catalog, samples: Samples, survey: Survey, class_ids: np.ndarray) -> Catalog:
+    """Let the priors count the samples that are new since last time, a burst as one image."""
+    fresh = (samples.keys > catalog.counted_key) & survey.distinct & (class_ids != NOVEL)
+    alone = np.bincount(survey.leaders, minlength=len(samples)) == 1
+    weights = np.where(alone, samples.weights, 1)[fresh]
+    counts = np.bincount(catalog.positions(class_ids[fresh]), weights, len(catalog.classes))
+    return replace(
+        catalog,
+        priors=update_priors(catalog.priors, counts, catalog.settings.prior_half_life),
         counted_key=int(samples.keys.max(initial=catalog.counted_key)),
     )
-    events = [ClassEvent("created", info.id, info.name) for info in founded]
-    return Rediscovery(refit(draft, replace(samples, class_ids=class_ids)), class_ids, events)

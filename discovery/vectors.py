@@ -20,3 +20,39 @@ def rank_in_group(groups: np.ndarray, order_by: np.ndarray) -> np.ndarray:
     ranks = np.empty(len(order), dtype=np.int64)
     ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return ranks
+
+
+def dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Multiply each row with its counterpart."""
+    return np.einsum("ij,ij->i", first, second)
+
+
+def lift(vectors: np.ndarray, height: float) -> np.ndarray:
+    """Put centred rows on a sphere, seen from `height` above their centre.
+
+    Plain scaling to length one would scatter a class that lies at the centre in all directions.
+    """
+    return unit(np.column_stack([vectors, np.full(len(vectors), height, vectors.dtype)]))
+
+
+def top_columns(table: np.ndarray, count: int) -> np.ndarray:
+    """Return the columns of each row's `count` largest values, largest first."""
+    count = min(count, table.shape[1])
+    columns = np.argpartition(table, -count, axis=1)[:, -count:]
+    order = np.argsort(-np.take_along_axis(table, columns, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(columns, order, axis=1)
+
+
+def blocks(rows: int, width: int) -> list[slice]:
+    """Cut a table into runs of rows that hold about a million cells each."""
+    step = max(16, 2**20 // max(width, 1))
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+
+
+def sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(log_odds / 2)
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """Keep at most `most` entries, spread from the first to the last."""
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]

@@ -1,0 +1,58 @@
+"""Turning similarities into chances, from labelled images scored as if they were unseen."""
+
+import numpy as np
+
+from sptnet.discovery.model import familiarity_cues
+from sptnet.discovery.vectors import sigmoid, softmax
+
+_QUANTILES = np.linspace(0, 1, 201)
+_NEWTON_STEPS = 8
+_USUAL_SHARPNESS = 20.0
+# Of how many images the running share of strangers is worth, when new images revise it.
+_STRANGER_MEMORY = 300
+
+
+def typical_similarities(best: np.ndarray) -> np.ndarray:
+    """Return quantiles that hold for the next image, which a few samples would put too high."""
+    quantiles = np.quantile(best, _QUANTILES, method="weibull")
+    beyond = (1 / (len(best) + 1)) / np.maximum(_QUANTILES, 1e-3)
+    spread = max(float(best.std()), 0.1 * float(1 - best.mean()))
+    return quantiles - 0.5 * spread * np.log(beyond.clip(1)) + 1e-6 * (_QUANTILES - 1)
+
+
+def fit_sharpness(similarities: np.ndarray, truth: np.ndarray, offsets: np.ndarray) -> float:
+    """Find the likeliest softmax scale, held near the usual one where no image is doubtful."""
+    own, sharpness = similarities[np.arange(len(truth)), truth], _USUAL_SHARPNESS
+    for _ in range(_NEWTON_STEPS):
+        weighted = softmax(sharpness * similarities + offsets.astype(np.float32)) * similarities
+        expected = weighted.sum(axis=1)
+        slope = (own - expected).sum() - (sharpness - _USUAL_SHARPNESS) / 400
+        curve = (weighted * similarities).sum() - (expected**2).sum() + 1 / 400
+        step = float(np.clip(slope / max(curve, 1 / 400), -sharpness / 2, sharpness))
+        sharpness += step
+        if abs(step) < 0.02 * sharpness:
+            break
+    return sharpness
+
+
+def fit_familiarity(similarities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Tell images from the same images with their class hidden, by logistic regression."""
+    hidden = similarities.copy()
+    hidden[np.arange(len(truth)), truth] = -1
+    cues = np.vstack([familiarity_cues(similarities), familiarity_cues(hidden)]).astype(np.float64)
+    has_class = np.repeat([1.0, 0.0], len(truth))
+    weights, ridge = np.zeros(3), np.eye(3) / 200
+    for _ in range(_NEWTON_STEPS):
+        chances = sigmoid(cues @ weights)
+        curve = (cues.T * chances * (1 - chances)) @ cues + ridge
+        weights += np.linalg.solve(curve, cues.T @ (has_class - chances) - ridge @ weights)
+    return weights
+
+
+def revise_stranger_share(share: float, log_ratios: np.ndarray) -> float:
+    """Re-estimate the share of images without a class, by EM on images not yet learnt from."""
+    revised = share
+    for _ in range(20):
+        strangers = sigmoid(np.log(revised / (1 - revised)) - log_ratios).sum()
+        revised = (strangers + _STRANGER_MEMORY * share) / (len(log_ratios) + _STRANGER_MEMORY)
+    return float(np.clip(revised, 0.005, 0.9))

@@ -1,0 +1,39 @@
+"""Sums and means over groups of rows. A negative group number leaves a row out."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+
+def group_sums(
+    table: np.ndarray, groups: np.ndarray, count: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    inside = groups >= 0
+    starts = np.concatenate([[0], np.cumsum(inside)])
+    shares = np.ones(starts[-1], table.dtype) if weights is None else weights[inside]
+    return csr_array((shares, groups[inside], starts), shape=(len(groups), count)).T @ table
+
+
+def group_sizes(groups: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(groups[groups >= 0], minlength=count)
+
+
+def group_means(table: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """An empty group's mean is zero."""
+    sizes = np.maximum(group_sizes(groups, count), 1).astype(table.dtype)
+    return group_sums(table, groups, count) / sizes[:, None]
+
+
+def members(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """Return the rows of each group."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.searchsorted(groups[order], np.arange(count + 1)))[1:-1]
+
+
+def majority(groups: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each group's most common value that is not negative (or -1), and its count."""
+    voting = (groups >= 0) & (values >= 0)
+    span = int(values.max(initial=0)) + 1
+    pairs, votes = np.unique(groups[voting] * span + values[voting], return_counts=True)
+    best = np.zeros(count, np.int64)
+    np.maximum.at(best, pairs // span, votes * span + span - 1 - pairs % span)
+    return np.where(best > 0, span - 1 - best % span, -1), best // span

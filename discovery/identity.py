@@ -1,0 +1,103 @@
+"""Which class each cluster is: ids stay put while the clustering changes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.groups import group_sizes, majority, members
+
+# Two parts of a class follow each other in time if one is later in this share of all pairs.
+_SUCCESSION = 0.85
+
+
+@dataclass(frozen=True)
+class ClassEvent:
+    kind: Literal["created", "merged", "split", "retired", "renamed"]
+    class_id: int
+    name: str
+    other_id: int | None = None
+    """The survivor of a merge, or the parent of a split."""
+
+
+def inherit(clusters: np.ndarray, groups: np.ndarray, anchor_owners: np.ndarray) -> np.ndarray:
+    """Return the class position that each cluster carries on, or NOVEL for a new cluster.
+
+    A class without anchors goes to the cluster with which it shares the most points.
+    """
+    count = max(int(clusters.max(initial=-1)) + 1, len(anchor_owners))
+    heirs = np.concatenate([anchor_owners, np.full(count - len(anchor_owners), NOVEL)])
+    both = (clusters >= 0) & (groups >= 0)
+    pairs, shared = np.unique(groups[both] * count + clusters[both], return_counts=True)
+    taken, class_sizes = set(anchor_owners.tolist()), group_sizes(groups, 0)
+    for place in np.argsort(-shared, kind="stable").tolist():
+        group, cluster = divmod(int(pairs[place]), count)
+        if (
+            heirs[cluster] == NOVEL
+            and group not in taken
+            and 4 * shared[place] >= class_sizes[group]
+        ):
+            heirs[cluster] = group
+            taken.add(group)
+    return heirs
+
+
+def follow_drift(
+    clusters: np.ndarray, settled: np.ndarray, keys: np.ndarray, heirs: np.ndarray
+) -> np.ndarray:
+    """Give back to its class a cluster that is only how the class looked at another time.
+
+    A newcomer arrives alongside the class that swallowed it. A drifting class leaves its old
+    look behind. `settled` holds the classes that earlier re-discoveries confirmed.
+    """
+    parents, votes = majority(clusters, settled, len(heirs))
+    groups, revised = np.append(heirs, NOVEL)[clusters], heirs.copy()
+    for cluster, rows in enumerate(members(clusters, len(heirs))):
+        if (
+            heirs[cluster] != NOVEL
+            or 2 * votes[cluster] < len(rows)
+            or parents[cluster] not in heirs
+        ):
+            continue
+        own = keys[rows][keys[rows] > 0]
+        rest = np.sort(keys[(groups == parents[cluster]) & (keys > 0)])
+        later = np.searchsorted(rest, own).sum() / max(len(rest) * len(own), 1)
+        if 2 * len(own) > len(rows) and not 1 - _SUCCESSION < later < _SUCCESSION:
+            revised[cluster] = parents[cluster]
+    return revised
+
+
+def revise_classes(
+    catalog: Catalog, clusters: np.ndarray, groups: np.ndarray, heirs: np.ndarray
+) -> tuple[Catalog, np.ndarray, list[ClassEvent]]:
+    """Return a draft of the catalog, each cluster's class id, and what became of the classes."""
+    ids = np.append(catalog.ids, NOVEL)[heirs]
+    events, founded = [], []
+    taken = {info.name for info in catalog.classes}
+    parents, votes = majority(clusters, groups, len(heirs))
+    sizes = group_sizes(clusters, len(heirs))
+    for cluster in np.flatnonzero(heirs == NOVEL).tolist():
+        ids[cluster] = class_id = catalog.next_id + len(founded)
+        name = f"new-{class_id}"
+        while name in taken:
+            name += "'"
+        founded.append(ClassInfo(class_id, name, known=False))
+        if 2 * votes[cluster] > sizes[cluster] and parents[cluster] in heirs:
+            events.append(ClassEvent("split", class_id, name, int(catalog.ids[parents[cluster]])))
+        else:
+            events.append(ClassEvent("created", class_id, name))
+
+    count = len(catalog.classes)
+    successors, votes = majority(groups, np.append(ids, NOVEL)[clusters], count)
+    sizes, aliases = group_sizes(groups, count), dict(catalog.aliases)
+    for position in np.setdiff1d(np.flatnonzero(sizes), heirs).tolist():
+        info = catalog.classes[position]
+        if 2 * votes[position] >= sizes[position]:
+            aliases[info.id] = int(successors[position])
+            events.append(ClassEvent("merged", info.id, info.name, aliases[info.id]))
+        else:
+            aliases[info.id] = NOVEL
+            events.append(ClassEvent("retired", info.id, info.name))
+    kept = [info for info in catalog.classes if info.id not in aliases]
+    return catalog.with_classes([*kept, *founded], aliases), ids, events

@@ -1,0 +1,52 @@
+"""Cutting a class that has several looks into one group for each."""
+
+import numpy as np
+
+from sptnet.discovery.groups import group_means, group_sizes, group_sums
+from sptnet.discovery.vectors import dots
+
+_LEVELS = 3
+_SMALLEST = 2
+
+
+def split_modes(
+    points: np.ndarray, groups: np.ndarray, gap: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's mode (-1 outside groups) and each mode's group, in rising order.
+
+    A group is halved while the squared distance between the halves, less what chance explains,
+    is over `gap` times the variance within them.
+    """
+    codes = groups * 2**_LEVELS
+    rows = np.flatnonzero(groups >= 0)
+    for level in reversed(range(_LEVELS)):
+        if not len(rows):
+            break
+        side, apart = _halve(points[rows], np.unique(codes[rows], return_inverse=True)[1], gap)
+        codes[rows[apart & side]] += 2**level
+        rows = rows[apart]
+    distinct = np.unique(codes[groups >= 0])
+    return np.where(groups >= 0, np.searchsorted(distinct, codes), -1), distinct // 2**_LEVELS
+
+
+def _halve(points: np.ndarray, groups: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
+    """Run 2-means in every group at once, starting from a cut across its longest axis."""
+    count = int(groups.max()) + 1
+    offsets = points - group_means(points, groups, count)[groups]
+    squares = dots(offsets, offsets)
+    farthest = np.zeros(count, np.int64)
+    order = np.argsort(squares, kind="stable")
+    farthest[groups[order]] = order
+    along = dots(offsets, offsets[farthest][groups])
+    along = dots(offsets, group_sums(offsets, groups, count, along)[groups])
+    side = along > 0
+    for last in (False, True):
+        halves = group_means(offsets, 2 * groups + side, 2 * count)
+        axes = halves[1::2] - halves[::2]
+        if not last:
+            side = dots(offsets, axes[groups]) > dots(axes, halves[1::2] + halves[::2])[groups] / 2
+    sizes = group_sizes(2 * groups + side, 2 * count).reshape(count, 2)
+    between, chance = dots(axes, axes), (1 / sizes.clip(1)).sum(axis=1)
+    within = (np.bincount(groups, squares) - between / chance) / (sizes.sum(axis=1) - 2).clip(1)
+    apart = (between > (gap + 2 * chance) * within + 1e-6) & (sizes.min(axis=1) >= _SMALLEST)
+    return side, apart[groups]

@@ -1,0 +1,56 @@
+"""Nearest neighbours among unit vectors, at a cost that grows about linearly."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sptnet.discovery.groups import group_sums, members
+from sptnet.discovery.vectors import blocks, top_columns, unit
+
+_CELL_SIZE = 100
+
+
+def nearest_neighbours(
+    points: np.ndarray, count: int, reach: int = 6
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and cosines of each point's nearest others, nearest first.
+
+    Points are dealt into k-means cells, and each is listed in the `reach` cells nearest to it.
+    A point is compared with all that are listed in its own cell.
+    """
+    count = min(count, len(points) - 1)
+    rows = np.empty((len(points), count), np.int64)
+    cosines = np.empty((len(points), count), np.float32)
+    if count < 1:
+        return rows, cosines
+    for own, listed in _cells(points, reach):
+        if len(listed) <= 4 * count:
+            listed = np.arange(len(points))
+        candidates = points[listed].T
+        for block in blocks(len(own), len(listed)):
+            asking = own[block]
+            table = points[asking] @ candidates
+            table[np.arange(len(asking)), np.searchsorted(listed, asking)] = -np.inf
+            best = top_columns(table, count)
+            rows[asking], cosines[asking] = listed[best], np.take_along_axis(table, best, axis=1)
+    return rows, cosines
+
+
+def neighbour_means(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    rows, count = neighbours.shape
+    shares = np.full(neighbours.size, 1 / max(count, 1), points.dtype)
+    starts = np.arange(rows + 1) * count
+    return csr_array((shares, neighbours.ravel(), starts), shape=(rows, len(points))) @ points
+
+
+def _cells(points: np.ndarray, reach: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    count = len(points) // _CELL_SIZE
+    if count <= 2 * reach:
+        return [(np.arange(len(points)),) * 2]
+    centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    parts = blocks(len(points), count)
+    for _ in range(2):
+        home = np.concatenate([(points[part] @ centres.T).argmax(axis=1) for part in parts])
+        centres = unit(group_sums(points, home, count))
+    near = np.concatenate([top_columns(points[part] @ centres.T, reach) for part in parts])
+    listed = [entries // reach for entries in members(near.ravel(), count)]
+    return [cell for cell in zip(members(near[:, 0], count), listed, strict=True) if len(cell[0])]

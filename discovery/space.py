@@ -1,0 +1,63 @@
+"""Linear maps that play down what varies within a class: pose, light, background."""
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+
+from sptnet.discovery.groups import group_means, group_sizes
+from sptnet.discovery.neighbours import neighbour_means
+from sptnet.discovery.vectors import dots, lift
+
+_WIDEST = 1024
+_GRAPH_WIDTH = 127
+_SCATTER_ROWS = 6000
+_HEIGHT = 0.3
+
+
+def whitener(residuals: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Return the map under which the residuals' scatter, shrunk to a sphere, is the identity."""
+    width = residuals.shape[1]
+    if width > _WIDEST:
+        sketch = np.random.default_rng(0).standard_normal((width, _WIDEST), np.float32)
+        sketch /= np.sqrt(_WIDEST, dtype=np.float32)
+        return sketch @ whitener(residuals @ sketch, shrinkage)
+    scatter = residuals.T @ residuals
+    # The fewer the residuals, the less their scatter is to be trusted.
+    shrinkage += 0.5 * width / max(len(residuals), 1)
+    scatter[np.diag_indices(width)] += shrinkage * np.trace(scatter) / width + 1e-9
+    return solve_triangular(cholesky(scatter), np.eye(width, dtype=np.float32))
+
+
+def height_above(centred: np.ndarray) -> float:
+    """Choose the height for `lift`."""
+    return _HEIGHT * float(np.sqrt(dots(centred, centred).mean())) + 1e-6
+
+
+def class_residuals(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return offsets from the group's mean, for the rows that have company in their group."""
+    count = int(groups.max(initial=0)) + 1
+    rows = np.flatnonzero((groups >= 0) & (group_sizes(groups, count)[groups] > 1))
+    return points[rows] - group_means(points, groups, count)[groups[rows]]
+
+
+def graph_space(points: np.ndarray, anchors: np.ndarray, close: np.ndarray) -> np.ndarray:
+    """Return unit vectors in which neighbours are likely to share a class.
+
+    Offsets between `close` neighbours show what varies within classes that nobody labelled.
+    The directions kept are those in which neighbours agree.
+    """
+    centred = points - points.mean(axis=0)
+    rows = slice(None, None, -(-len(points) // _SCATTER_ROWS))
+    own, around = centred[rows], neighbour_means(centred, close[rows])
+    labelled = class_residuals(points, anchors)[rows]
+    share = 0.4 * len(labelled) / (len(labelled) + 100)
+    parts = [(own - around, 1 - share), (labelled, share)]
+    scaled = [
+        part * (weight / (float(dots(part, part).sum()) + 1e-12)) ** 0.5 for part, weight in parts
+    ]
+    whiten = whitener(np.vstack(scaled), 0.1)
+    agreement = whiten.T @ (own.T @ around) @ whiten
+    strengths, axes = np.linalg.eigh(agreement + agreement.T)
+    strengths, axes = strengths[::-1][:_GRAPH_WIDTH].clip(1e-12), axes[:, ::-1][:, :_GRAPH_WIDTH]
+    floor = 0.25 * strengths[min(31, len(strengths) // 2)]
+    mapped = centred @ (whiten @ (axes * np.sqrt(strengths / (strengths + floor))))
+    return lift(mapped, height_above(mapped))
