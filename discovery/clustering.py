@@ -84,7 +84,7 @@ def polish(
             cosines = products / np.sqrt(squares + 1e-6)
             placed = np.flatnonzero(clusters[rows] >= 0)
             own = placed, clusters[rows[placed]]
-            # A point is left out of its own cluster's mean, or small clusters would keep all they have.
+            # Left in its own cluster's mean, a point would never leave a small cluster.
             rest = (squares[own[1]] - 2 * products[own] + 1).clip(1e-3)
             cosines[own] = (products[own] - 1) / np.sqrt(rest)
             clusters[rows] = (cosines + _VOTE_WORTH * votes[rows].toarray()).argmax(axis=1)

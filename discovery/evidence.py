@@ -87,7 +87,7 @@ class Clusters:
         sizes = self.sizes
         (low, high), (up, down, length) = self.pairs, self.links
         turned = (low >= self.anchored) & (sizes[high] > sizes[low])
-        host, guest = np.where(turned, high, low), np.where(turned, low, high)
+        host, guest = np.where(turned, self.pairs[::-1], self.pairs)
         votes = up + down
         strongest = np.zeros(len(sizes), np.float32)
         np.maximum.at(strongest, low, votes)
@@ -162,7 +162,7 @@ class Clusters:
 def _rivals(
     host: np.ndarray, guest: np.ndarray, angles: np.ndarray, anchored: np.ndarray, count: int
 ) -> list[np.ndarray]:
-    """Say how much nearer than each other the two are to their nearest other and anchored clusters."""
+    """Compare each pair's angle with its ends' angles to their nearest other, and anchored, one."""
     ends, twice = np.concatenate([host, guest]), np.tile(angles, 2)
     nearest, second, fixed = np.full((3, count), np.inf, np.float32)
     np.minimum.at(nearest, ends, twice)

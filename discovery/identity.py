@@ -14,7 +14,7 @@ _SUCCESSION = 0.85
 
 @dataclass(frozen=True)
 class ClassEvent:
-    kind: Literal["created", "merged", "split", "retired", "renamed"]
+    kind: Literal["created", "merged", "split", "retired", "renamed", "restored", "dismissed"]
     class_id: int
     name: str
     other_id: int | None = None
@@ -73,7 +73,8 @@ def revise_classes(
 ) -> tuple[Catalog, np.ndarray, list[ClassEvent]]:
     """Return a draft of the catalog, each cluster's class id, and what became of the classes."""
     ids = np.append(catalog.ids, NOVEL)[heirs]
-    events, founded = [], []
+    events: list[ClassEvent] = []
+    founded: list[ClassInfo] = []
     taken = {info.name for info in catalog.classes}
     parents, votes = majority(clusters, groups, len(heirs))
     sizes = group_sizes(clusters, len(heirs))

@@ -53,7 +53,8 @@ class Memory:
 
     @property
     def novel_count(self) -> int:
-        return int((self._rows["class_id"] == NOVEL).sum())
+        """The samples that wait for a class. Those that a person set aside do not."""
+        return int(((self._rows["class_id"] == NOVEL) & ~self._rows["pinned"]).sum())
 
     def add(self, samples: Samples) -> Evicted:
         self._append(samples)
@@ -68,13 +69,12 @@ class Memory:
 
     def relabel(self, keys: ArrayLike, class_ids: ArrayLike) -> None:
         """Give samples other classes. Keys that are no longer held are ignored."""
-        _, rows, given = np.intersect1d(self._rows["key"], keys, return_indices=True)
-        self._rows["class_id"][rows] = np.asarray(class_ids)[given]
+        self._set("class_id", keys, class_ids)
 
-    def pin(self, keys: ArrayLike, class_ids: ArrayLike) -> None:
-        """Record that a person gave these samples these classes."""
+    def pin(self, keys: ArrayLike, class_ids: ArrayLike, pinned: ArrayLike = True) -> None:
+        """Record that a person gave these samples these classes, or took that back."""
         self.relabel(keys, class_ids)
-        self._rows["pinned"] |= np.isin(self._rows["key"], keys)
+        self._set("pinned", keys, pinned)
 
     def remove(self, keys: ArrayLike) -> None:
         self._drop(np.flatnonzero(np.isin(self._rows["key"], keys)))
@@ -95,6 +95,10 @@ class Memory:
             return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0), np.float32)
         similarities, rows = self._index.search(queries, min(k, len(self)))
         return self._rows["key"][rows], similarities
+
+    def _set(self, column: str, keys: ArrayLike, values: ArrayLike) -> None:
+        _, rows, given = np.intersect1d(self._rows["key"], keys, return_indices=True)
+        self._rows[column][rows] = np.broadcast_to(values, np.shape(keys))[given]
 
     def _append(self, samples: Samples) -> None:
         embeddings = _half_precision(as_embeddings(samples.embeddings, self._index.d))
