@@ -1,5 +1,6 @@
 """Decoding for the network, in this process or in a child that may crash in its place."""
 
+import faulthandler
 import io
 import multiprocessing
 import signal
@@ -15,6 +16,7 @@ from sptnet.formats.images import ImageSource, Pixels, read_picture, to_pixels
 
 TIME_LIMIT_SECONDS = 60
 _MAX_COPY_ASPECT = 3
+_MAX_REASON_BYTES = 500
 
 
 class Decoded(NamedTuple):
@@ -69,19 +71,26 @@ class IsolatedDecoder(Decoder):
         theirs.close()
         self._ready = False
 
+    def _await_child(self) -> None:
+        # Until it has started, a child also dies of the SIGTERM that is meant for the stream.
+        for _ in range(3):
+            with suppress(EOFError, OSError):
+                self._ready = bool(self._pipe.recv_bytes())
+                return
+            self.close()
+            self._start()
+        # No image is to blame, so none is rejected.
+        raise RuntimeError("The decoding process did not start.")
+
     def _ask(self, encoded: bytes) -> Decoded:
         if not self._ready:
-            try:
-                self._pipe.recv_bytes()
-            except (EOFError, OSError) as error:  # No image is to blame, so none is rejected.
-                raise RuntimeError("The decoding process did not start.") from error
-            self._ready = True
+            self._await_child()
         self._pipe.send_bytes(encoded)
         if not self._pipe.poll(TIME_LIMIT_SECONDS):
             raise TimeoutError
         pixels, rest = self._pipe.recv_bytes(), self._pipe.recv_bytes()
         if not pixels:
-            raise BadImageError(rest.decode())
+            raise BadImageError(rest.decode(errors="replace"))
         shape = (self.size, self.size, 3)
         return Decoded(np.frombuffer(pixels, np.uint8).reshape(shape), rest or None)
 
@@ -93,11 +102,15 @@ def _serve(decoder: Decoder, pipe: Connection) -> None:
     with suppress(EOFError, OSError):
         pipe.send_bytes(b"ready")
         while True:
+            encoded = pipe.recv_bytes()
+            # A child that hangs must end even if its parent has been killed.
+            faulthandler.dump_traceback_later(2 * TIME_LIMIT_SECONDS, exit=True)
             try:
-                pixels, copy = decoder.decode(pipe.recv_bytes())
+                pixels, copy = decoder.decode(encoded)
                 reply = pixels.tobytes(), copy or b""
             except BadImageError as error:
-                reply = b"", str(error).encode(errors="replace")
+                reply = b"", str(error).encode(errors="replace")[:_MAX_REASON_BYTES]
+            faulthandler.cancel_dump_traceback_later()
             for part in reply:
                 pipe.send_bytes(part)
 

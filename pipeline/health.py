@@ -6,13 +6,15 @@ from sptnet.pipeline.metrics import BROKER_REACHABLE, LAST_PROGRESS
 
 # Longer than two tries at an image that hangs the decoder.
 STUCK_AFTER_SECONDS = 180
+# Longer than a rebalance that waits for a dead worker.
+STALLED_AFTER_SECONDS = 60
 
 
 class Pulse:
     def __init__(self, role: str) -> None:
         self.role = role
         self._obstacle: str | None = "starting"
-        self.alive()
+        self._last_beat = self._last_progress = time.monotonic()
 
     def alive(self) -> None:
         """Note that the loop still turns, if only to wait for the broker."""
@@ -20,7 +22,7 @@ class Pulse:
 
     def progressed(self) -> None:
         """Note that the loop finished some work, or found none."""
-        self.alive()
+        self._last_beat = self._last_progress = time.monotonic()
         LAST_PROGRESS.labels(self.role).set_to_current_time()
 
     def started(self) -> None:
@@ -38,4 +40,9 @@ class Pulse:
 
     def obstacle(self) -> str | None:
         """Say why the loop cannot work now."""
-        return self.sickness() or (self._obstacle and f"{self.role}: {self._obstacle}")
+        if sickness := self.sickness():
+            return sickness
+        if self._obstacle:
+            return f"{self.role}: {self._obstacle}"
+        idle = time.monotonic() - self._last_progress
+        return f"{self.role}: stalled for {idle:.0f} s" if idle > STALLED_AFTER_SECONDS else None

@@ -7,11 +7,16 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from sptnet.inference.results import Status
 
+disable_created_metrics()
+
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 STAGE_SECONDS = Histogram(
     "sptnet_stage_seconds", "Time that a stage took for one batch", ["stage"], buckets=_SECONDS
 )
+# increase() misses what a counter gains before its first scrape, so rules ask for a process's age.
+STARTED = Gauge("sptnet_start_timestamp_seconds", "When this process started")
+STARTED.set_to_current_time()
 CATALOG_VERSION = Gauge("sptnet_catalog_version", "Version of the catalog in use", ["role"])
 LAST_PROGRESS = Gauge(
     "sptnet_last_progress_timestamp_seconds",
@@ -82,7 +87,6 @@ discoverer_metrics = cache(DiscovererMetrics)
 
 def _counter(name: str, description: str, label: str, values: tuple[str, ...]) -> Counter:
     """Start each series at zero, or Prometheus would miss its first increase."""
-    disable_created_metrics()
     counter = Counter(name, description, [label])
     for value in values:
         counter.labels(value)

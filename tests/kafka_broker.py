@@ -15,6 +15,7 @@ import confluent_kafka
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 PARTITIONS = {"images": 8, "observations": 16, "results": 8, "dead-letters": 4}
+_PRODUCE = 0
 
 
 class PatientAssignor(RangePartitionAssignor):
@@ -41,7 +42,7 @@ class MockBroker:
         options = {
             "api_version": [2, 3],
             "enable_idempotence": False,
-            "session_timeout_ms": 6000,
+            "session_timeout_ms": 4000,
             "heartbeat_interval_ms": 500,
             "partition_assignment_strategy": ["kafka_broker.PatientAssignor"],
         }
@@ -63,6 +64,16 @@ class MockBroker:
     def come_up(self):
         self._library.rd_kafka_mock_broker_set_up(self._cluster, 1)
 
+    def refuse_writes(self, *errors):
+        """Answer the next produce requests with these kafka-python errors."""
+        codes = (ctypes.c_int * len(errors))(*(error.errno for error in errors))
+        self._library.rd_kafka_mock_push_request_errors_array(
+            self._cluster, _PRODUCE, ctypes.c_size_t(len(errors)), codes
+        )
+
+    def advertise(self, host, port):
+        self._library.rd_kafka_mock_broker_set_host_port(self._cluster, 1, host.encode(), port)
+
     def close(self):
         self._library.rd_kafka_mock_cluster_destroy(self._cluster)
         self._library.rd_kafka_destroy(self._client)
@@ -74,7 +85,7 @@ class OutsideBroker:
     def __init__(self, address):
         self.address = address
         self.client_options = {}
-        self.environment = {}
+        self.environment = {"SPTNET_KAFKA_OPTIONS": os.environ.get("SPTNET_KAFKA_OPTIONS", "{}")}
 
     def create_topics(self, prefix="sptnet"):
         pass

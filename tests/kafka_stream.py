@@ -5,6 +5,7 @@ import uuid
 from collections import defaultdict
 
 from commands import eventually, json_lines, run
+from fault_check import fold, source_of
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 
@@ -56,41 +57,20 @@ class KafkaStream:
 
         def by_source():
             results = [r for r in reversed(self.values("results")) if r["revision"] == 0]
-            found = {_source(result): result for result in results}
+            found = {source_of(result): result for result in results}
             return [*found.values()] if len(found) >= count else None
 
         return eventually(by_source)
 
     def folded(self):
-        """Apply revisions and class events as the reference says. Return each source's label."""
-        latest = {_source(r): r for r in sorted(self.values("results"), key=_revision)}
-        names, aliases = {}, {}
-        for event in self.values("classes"):
-            if event["kind"] in ("merged", "retired"):
-                aliases[event["class_id"]] = event["other_id"]
-            else:
-                names[event["class_id"]] = event["name"]
-        names = {r["class_id"]: r["label"] for r in latest.values()} | names
-
-        def label(class_id):
-            while class_id in aliases:
-                class_id = aliases[class_id]
-            return names.get(class_id)
-
-        return {source: label(result["class_id"]) for source, result in latest.items()}
+        """Return each source's label, after revisions and class events."""
+        folded = fold(self.values("results"), self.values("classes"))
+        return {source: next(iter(labels)) for source, labels in folded.items() if len(labels) == 1}
 
     def agrees_with(self, state):
         done = run("labels", "--state", state, "--json", "--every-source")
-        return self.folded() == {_source(row): row["label"] for row in json_lines(done.stdout)}
+        return self.folded() == {source_of(row): row["label"] for row in json_lines(done.stdout)}
 
     def close(self):
         for consumer in self._consumers.values():
             consumer.close()
-
-
-def _source(result):
-    return result["source"]["partition"], result["source"]["offset"]
-
-
-def _revision(result):
-    return result["revision"]

@@ -1,19 +1,27 @@
 """How to reach a Kafka cluster, and the topics that a stream uses there."""
 
-import json
 import logging
-import os
-import pkgutil
 import re
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, TopicAlreadyExistsError
+from kafka.errors import (
+    AuthorizationError,
+    KafkaError,
+    KafkaTimeoutError,
+    RetriableError,
+    SaslAuthenticationFailedError,
+    TopicAlreadyExistsError,
+    UnsupportedSaslMechanismError,
+)
+from kafka.net import KafkaConnectionManager, NetworkSelector
 
 from sptnet.formats.errors import UserError
+from sptnet.pipeline.kafka.client_options import client_options
 
 log = logging.getLogger(__name__)
 
@@ -33,28 +41,30 @@ TOPICS: dict[str, tuple[int, dict[str, str]]] = {
     "observations": (4, {}),
     "catalog": (1, _COMPACTED),
 }
-_SECRETS = {
-    "sasl_plain_username": "SPTNET_KAFKA_USERNAME",
-    "sasl_plain_password": "SPTNET_KAFKA_PASSWORD",
-    "ssl_password": "SPTNET_KAFKA_KEY_PASSWORD",
-}
 _DEFAULTS = {
     "client_id": "sptnet",
     "metrics_enabled": False,
+    "bootstrap_timeout_ms": 15_000,
     "reconnect_backoff_max_ms": 2000,
     "metadata_max_age_ms": 60_000,
     "session_timeout_ms": 15_000,
     "heartbeat_interval_ms": 1500,
     "fetch_max_bytes": 2**24,
+    # A busy partition is not fetched again while a fetch of the idle ones waits.
+    "fetch_max_wait_ms": 100,
     "isolation_level": "read_committed",
     "max_request_size": MAX_MESSAGE_BYTES,
     "batch_size": 2**18,
     "linger_ms": 2,
     "max_block_ms": 10_000,
+    # A record that expired and was sent again could be written twice, or out of order.
+    "delivery_timeout_ms": 2**31 - 1,
 }
-# Delivery rests on these, so they are not the operator's to change.
-_FIXED = ("acks", "auto_offset_reset", "bootstrap_servers", "enable_auto_commit", "group_id")
-_CLIENTS = (KafkaConsumer, KafkaProducer, KafkaAdminClient)
+_CONNECT_MS = 5000
+
+
+class RefusedError(UserError):
+    """The broker is there, and trying again with these settings is of no use."""
 
 
 @dataclass(frozen=True)
@@ -65,46 +75,93 @@ class Cluster:
 
     @classmethod
     def configure(cls, servers: str, prefix: str, options_json: str | None) -> Self:
-        """Combine kafka-python settings given as JSON with the secrets in the environment."""
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix):
             raise UserError("A topic prefix may hold only letters, digits, '.', '_' and '-'.")
-        if not all(re.fullmatch(r"[^/@\s]+:\d+", part.strip()) for part in servers.split(",")):
+        addresses = [re.fullmatch(r"[^/@\s]+:(\d+)", part.strip()) for part in servers.split(",")]
+        if not all(address and int(address[1]) < 2**16 for address in addresses):
             raise UserError("--kafka takes HOST:PORT, or several of them with commas between.")
-        options = _parse_options(options_json or "{}")
-        options |= {name: os.environ[var] for name, var in _SECRETS.items() if os.environ.get(var)}
-        # Credentials never travel in the clear, or go unused, for want of another setting.
-        if "sasl_plain_username" in options or "sasl_mechanism" in options:
-            options = {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN"} | options
-        elif any(name.startswith("ssl_") for name in options):
-            options = {"security_protocol": "SSL"} | options
-        return cls(servers, prefix, options)
+        return cls("".join(servers.split()), prefix, client_options(options_json or "{}"))
 
     def topic(self, name: str) -> str:
         return f"{self.prefix}.{name}"
 
-    def consumer(self, **settings: Any) -> KafkaConsumer:
-        return self._client(KafkaConsumer, enable_auto_commit=False, **settings)
+    def consumer(self, *, member: bool = False, **settings: Any) -> KafkaConsumer:
+        """Only a `member` of the group may carry the process's static identity."""
+        identity = {} if member else {"group_instance_id": None}
+        return self._client(KafkaConsumer, enable_auto_commit=False, **identity, **settings)
 
     def producer(self) -> KafkaProducer:
         return self._client(KafkaProducer, acks="all")
 
     def ensure_topics(self, *names: str) -> None:
+        """Wait a little for the broker, then create the topics that it lacks."""
+        deadline = time.monotonic() + self._settings["bootstrap_timeout_ms"] / 1000
+        while problem := self.diagnose():
+            if isinstance(problem, RefusedError) or time.monotonic() > deadline:
+                raise problem
+            time.sleep(0.5)
         with closing(self.consumer()) as consumer, self.explaining():
             existing = consumer.topics()
         for name in names:
             if self.topic(name) not in existing:
                 self._create_topic(name)
 
+    def diagnose(self) -> UserError | None:
+        """Say why no connection can be made. The clients report any cause as a time-out."""
+        with self._blaming_options(), closing(NetworkSelector()) as network:
+            manager = KafkaConnectionManager(network, **self._settings)
+            with closing(manager):
+                for server in manager.cluster.bootstrap_brokers():
+                    try:
+                        self._connect(network, manager, server.node_id)
+                        return None
+                    except KafkaError as error:
+                        failure = error
+        return self._explain(failure)
+
     @contextmanager
     def explaining(self) -> Iterator[None]:
         try:
             yield
-        except KafkaTimeoutError as error:
-            raise UserError(
-                f"Kafka at {self.servers} does not answer. Check the address, TLS and SASL."
-            ) from error
+        except RetriableError as error:
+            raise self.diagnose() or self._explain(error) from error
         except KafkaError as error:
-            raise UserError(f"Kafka at {self.servers}: {error}") from error
+            raise self._explain(error) from error
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return _DEFAULTS | self.options | {"bootstrap_servers": self.servers.split(",")}
+
+    @staticmethod
+    def _connect(network: NetworkSelector, manager: KafkaConnectionManager, node: str) -> None:
+        connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
+        network.run(manager.wait_for, connection.init_future, _CONNECT_MS)
+
+    def _explain(self, error: KafkaError) -> UserError:
+        where, said = f"Kafka at {self.servers}", str(error)
+        if isinstance(error, SaslAuthenticationFailedError):
+            return RefusedError(f"{where} refuses the SASL user name or password.")
+        if isinstance(error, UnsupportedSaslMechanismError):
+            return RefusedError(f"{where} does not offer {self.options['sasl_mechanism']}.")
+        if isinstance(error, AuthorizationError):
+            return RefusedError(f"{where} denies access ({said}). Check this user's ACLs.")
+        if (tls := re.search(r"\[SSL: (\w+)\] ?([^(]*)", said)) and "EOF" not in tls[1]:
+            return RefusedError(
+                f"TLS with {where} fails: {tls[2].strip(' .')}. "
+                "Check the port, ssl_cafile and ssl_certfile."
+            )
+        if "DNS" in said:
+            return UserError(f"{where}: the host name is unknown.")
+        if "ECONNREFUSED" in said:
+            return UserError(f"{where} does not answer: nothing listens there.")
+        if isinstance(error, KafkaTimeoutError):
+            return UserError(
+                f"{where} does not answer in time. Check the address, and the one that the broker "
+                "advertises."
+            )
+        if isinstance(error, RetriableError):
+            return UserError(f"{where} does not answer ({said}). Check the port, TLS and SASL.")
+        return UserError(f"{where}: {said}")
 
     def _create_topic(self, name: str) -> None:
         topic, (partitions, configs) = self.topic(name), TOPICS[name]
@@ -120,41 +177,21 @@ class Cluster:
                 with closing(self.producer()) as producer:
                     producer.partitions_for(topic)
             except KafkaError as error:
+                wanted = ", ".join(f"{key}={value}" for key, value in configs.items())
                 raise UserError(
                     f"The topic {topic} is missing, and the broker would not create it "
-                    f"({type(refusal).__name__}). Create it, with {configs or 'any settings'}."
+                    f"({type(refusal).__name__}). Create it, with {wanted or 'any settings'}."
                 ) from error
             log.warning("The broker created %s with its own default settings", topic)
 
     def _client(self, kind: Any, **settings: Any) -> Any:
-        given = _DEFAULTS | self.options
-        usable = {name: value for name, value in given.items() if name in kind.DEFAULT_CONFIG}
-        servers = [server.strip() for server in self.servers.split(",")]
-        with self.explaining():
-            return kind(**usable | settings, bootstrap_servers=servers)
+        usable = {key: value for key, value in self._settings.items() if key in kind.DEFAULT_CONFIG}
+        with self.explaining(), self._blaming_options():
+            return kind(**usable | settings)
 
-
-def _parse_options(text: str) -> dict[str, Any]:
-    try:
-        options = dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise UserError(
-            'Kafka options must be a JSON object, such as {"ssl_cafile": "ca.pem"}.'
-        ) from error
-    for name in options:
-        if name in _SECRETS:
-            raise UserError(f"Set {_SECRETS[name]} in the environment, in place of {name}.")
-        if name in _FIXED:
-            raise UserError(f"The Kafka option {name} is sptnet's to set.")
-        if not any(name in kind.DEFAULT_CONFIG for kind in _CLIENTS):
-            raise UserError(f"kafka-python has no option {name!r}.")
-    if isinstance(options.get("api_version"), list):
-        options["api_version"] = tuple(options["api_version"])
-    try:
-        if assignors := options.get("partition_assignment_strategy"):
-            options["partition_assignment_strategy"] = [*map(pkgutil.resolve_name, assignors)]
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"partition_assignment_strategy lists importable classes: {error}"
-        ) from error
-    return options
+    @contextmanager
+    def _blaming_options(self) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            raise UserError(f"kafka-python refuses the Kafka options: {error}") from error

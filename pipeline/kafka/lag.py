@@ -19,12 +19,13 @@ from sptnet.pipeline.metrics import CONSUMER_LAG
 log = logging.getLogger(__name__)
 
 _EVERY_SECONDS = 2
-_TIMEOUT_MS = 5000
+_TIMEOUT_MS = 4000
 
 
 class LagWatch:
     def __init__(self, cluster: Cluster, topic: str, pulse: Pulse) -> None:
         self.messages = 0
+        self.reachable = True
         self._cluster, self._topic, self._pulse = cluster, topic, pulse
         # It only reads the group's offsets, and never joins.
         self._consumer = cluster.consumer(group_id=cluster.topic(pulse.role))
@@ -44,18 +45,20 @@ class LagWatch:
         self._closed.set()
 
     def _watch(self) -> None:
-        reachable = True
+        said = None
         with closing(self._consumer):
             while not self._closed.is_set():
-                was_reachable = reachable
                 try:
-                    self.messages, reachable = self._measure(), True
+                    self.messages, problem = self._measure(), None
                     CONSUMER_LAG.labels(self._pulse.role).set(self.messages)
-                except KafkaError:
-                    reachable = False
-                if reachable != was_reachable:
-                    log.warning("Kafka %s", "answers again" if reachable else "does not answer")
-                self._pulse.broker_answered(reachable)
+                except (KafkaError, KeyError) as error:  # KeyError: a partition went unanswered.
+                    fallback = f"Kafka does not serve {self._topic} ({type(error).__name__})."
+                    problem = str(self._cluster.diagnose() or fallback)
+                self.reachable = problem is None
+                self._pulse.broker_answered(self.reachable)
+                if problem != said:
+                    log.warning(problem or "Kafka answers again.")
+                said = problem
                 self._closed.wait(_EVERY_SECONDS)
 
     def _measure(self) -> int:

@@ -6,7 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from kafka.errors import KafkaError, KafkaTimeoutError, MessageSizeTooLargeError, RetriableError
+from kafka.errors import (
+    AuthorizationError,
+    KafkaError,
+    KafkaTimeoutError,
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+    RetriableError,
+)
 
 from sptnet.formats.errors import UserError
 from sptnet.pipeline.health import Pulse
@@ -16,6 +23,8 @@ from sptnet.pipeline.records import Headers
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 20
+_COMPLAIN_AFTER_SECONDS = 10
+_TRIES = 3
 
 
 class Record(NamedTuple):
@@ -42,41 +51,25 @@ class Publisher:
 
     def publish(self, records: Sequence[Record]) -> None:
         """Return once the broker has all of the records, in order, each at least once."""
-        confirmed = 0
+        confirmed = failures = 0
         while confirmed < len(records):
-            futures = []
             try:
-                for record in records[confirmed:]:
-                    futures.append(self._producer.send(**record._asdict()))
                 # flush() returns normally after failed sends, so each future is checked.
-                for future in futures:
-                    self._await(future)
-                    confirmed += 1
-            except MessageSizeTooLargeError as error:
-                raise TooLargeError(
-                    f"A record is too large for {records[confirmed].topic}. "
-                    "Raise the topic's max.message.bytes."
-                ) from error
+                for future in [self._send(record) for record in records[confirmed:]]:
+                    self._await(future, records[confirmed].topic)
+                    confirmed, failures = confirmed + 1, 0
             except KafkaError as error:
-                if not isinstance(error, RetriableError | KafkaTimeoutError):
+                # After any refusal, an idempotent producer fails all that it is given.
+                self.close()
+                self._producer = self._cluster.producer()
+                topic, failures = records[confirmed].topic, failures + 1
+                if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
+                    raise TooLargeError(
+                        f"A record is too large for {topic}. Raise the topic's max.message.bytes."
+                    ) from error
+                if isinstance(error, AuthorizationError) or failures == _TRIES:
                     raise
-                log.warning("Cannot write to Kafka (%s). Trying again.", type(error).__name__)
-                self.keep_waiting()
-                time.sleep(1)
-
-    def close(self) -> None:
-        try:
-            self._producer.close(timeout=1)
-        except KafkaTimeoutError:
-            log.warning("Closed with unconfirmed records. Their sources will be read again.")
-
-    def _await(self, future: Any) -> None:
-        while not future.is_done:
-            try:
-                future.get(timeout=1)
-            except KafkaTimeoutError:
-                self.keep_waiting()
-        future.get()
+                log.warning("Cannot write to %s (%s). Trying again.", topic, type(error).__name__)
 
     def keep_waiting(self) -> None:
         """Call this while waiting for the broker. It raises when the grace period is over."""
@@ -88,3 +81,28 @@ class Publisher:
                     f"Stopped while Kafka at {self._cluster.servers} was away. "
                     "Unconfirmed work will be done again at the next start."
                 )
+
+    def close(self) -> None:
+        # close() alone raises while records are unconfirmed, and leaves its thread sending them.
+        self._producer._sender.force_close()
+        self._producer.close()
+
+    def _send(self, record: Record) -> Any:
+        while True:
+            try:
+                return self._producer.send(**record._asdict())
+            except RetriableError:
+                log.warning("Waiting for Kafka to say where %s is", record.topic)
+                self.keep_waiting()
+                time.sleep(1)
+
+    def _await(self, future: Any, topic: str) -> None:
+        waited = 0
+        while not future.is_done:
+            try:
+                future.get(timeout=1)
+            except KafkaTimeoutError:
+                self.keep_waiting()
+                if (waited := waited + 1) == _COMPLAIN_AFTER_SECONDS:
+                    log.warning("Still waiting for Kafka to take a record for %s", topic)
+        future.get()

@@ -3,23 +3,26 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from kafka import OffsetAndMetadata, TopicPartition
 from kafka.errors import (
     AuthorizationError,
+    CommitFailedError,
+    CorruptRecordError,
     KafkaError,
-    KafkaTimeoutError,
+    LogTruncationError,
     NoOffsetForPartitionError,
     OffsetOutOfRangeError,
+    RebalanceInProgressError,
     RetriableError,
 )
 from kafka.structs import MemberState
 
 from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.dead_letters import send_dead_letter
+from sptnet.pipeline.kafka.dead_letters import send_dead_letters
 from sptnet.pipeline.kafka.lag import LagWatch
 from sptnet.pipeline.kafka.publisher import Publisher
 from sptnet.pipeline.metrics import LOST_MESSAGES
@@ -28,6 +31,19 @@ from sptnet.pipeline.records import Message, Source
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_SECONDS = 0.5
+_TIMEOUT_MS = 3000
+
+
+class Unparsable(NamedTuple):
+    """Stands for a record that kafka-python cannot take out of its batch."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: None = None
+    key: None = None
+    value: None = None
+    headers: tuple[()] = ()
 
 
 class Reader:
@@ -45,20 +61,23 @@ class Reader:
         self.topic = cluster.topic(name)
         self._cluster, self._publisher, self._stop, self._pulse = cluster, publisher, stop, pulse
         self._group = cluster.topic(pulse.role)
-        # Left to reset its offsets itself, the client would skip deleted messages in silence.
-        self._consumer = cluster.consumer(group_id=self._group, auto_offset_reset="none")
         self._shared = offsets is None
+        # Left to reset its offsets itself, the client would skip deleted messages in silence.
+        self._consumer = cluster.consumer(
+            member=self._shared, group_id=self._group, auto_offset_reset="none"
+        )
+        self._start_at = offsets or {}
+        self._in_work_until: dict[int, int] = {}
+        self._jumped_to: dict[int, int] = {}
         self._uncommitted: dict[int, int] = {}
         self._last_commit = 0.0
-        self._start_at = offsets or {}
+        self._unparsable: Unparsable | None = None
         LOST_MESSAGES.labels(pulse.role)
         if self._shared:
             self._consumer.subscribe([self.topic])
         self.lag = LagWatch(cluster, self.topic, pulse)
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
-        if not self._shared:
-            self._assign_new_partitions()
         records = self._poll(timeout, limit)
         # kafka-python discards a join that ends between two polls, and may then never settle.
         while self._rebalancing() and not self._stop.is_set():
@@ -69,6 +88,13 @@ class Reader:
 
     def done(self, offsets: Mapping[int, int]) -> None:
         """Note the next offset to read in each partition, all earlier work being safe."""
+        offsets = dict(offsets)
+        for number, offset in offsets.items():
+            if self._in_work_until.get(number) == offset:
+                del self._in_work_until[number]
+        # A jump is committed only when the messages before it are safe.
+        for number in self._jumped_to.keys() - self._in_work_until.keys():
+            offsets[number] = self._jumped_to.pop(number)
         self._uncommitted.update(offsets)
         self.lag.advance(offsets)
         if time.monotonic() - self._last_commit >= _COMMIT_EVERY_SECONDS:
@@ -77,7 +103,7 @@ class Reader:
     def close(self) -> None:
         self._commit()
         self.lag.close()
-        self._consumer.close(autocommit=False, timeout_ms=3000)
+        self._consumer.close(autocommit=False, timeout_ms=_TIMEOUT_MS)
 
     def _rebalancing(self) -> bool:
         return self._shared and self._consumer.group_metadata().state != MemberState.STABLE
@@ -88,38 +114,79 @@ class Reader:
         if added := {TopicPartition(self.topic, number) for number in numbers} - assigned:
             self._consumer.assign([*assigned, *added])
             for partition in added:
-                if partition.partition in self._start_at:
-                    self._consumer.seek(partition, self._start_at[partition.partition])
+                # Only a new state may find the start of a partition gone, and not report it.
+                if self._start_at:
+                    self._consumer.seek(partition, self._start_at.get(partition.partition, 0))
                 else:
                     self._consumer.seek_to_beginning(partition)
 
     def _poll(self, timeout: float, limit: int) -> list[Any]:
         try:
-            try:
-                batches = self._consumer.poll(round(timeout * 1000), limit)
-                return [record for batch in batches.values() for record in batch]
-            except NoOffsetForPartitionError as error:
-                self._consumer.seek_to_beginning(*error.args[0])
-            except OffsetOutOfRangeError as error:
-                for partition, wanted in error.args[0].items():
-                    self._report_gap(partition, wanted)
-        except (RetriableError, KafkaTimeoutError) as error:
-            log.warning("Cannot read %s for now (%s)", self.topic, type(error).__name__)
+            records = self._fetch(timeout, limit)
+        except RetriableError:  # The lag watch says what is wrong with the broker.
+            self._stop.wait(timeout)
+            return []
+        for record in records:
+            self._in_work_until[record.partition] = record.offset + 1
+            self._jumped_to.pop(record.partition, None)
+        return records
+
+    def _fetch(self, timeout: float, limit: int) -> list[Any]:
+        try:
+            if not self._shared:
+                self._assign_new_partitions()
+            batches = self._consumer.poll(round(timeout * 1000), limit)
+            return [record for batch in batches.values() for record in batch]
+        except NoOffsetForPartitionError as error:
+            # The start is committed too, or a later loss to retention would pass for a new group.
+            for partition, first in self._first_offsets(error.args[0]).items():
+                self._jump(partition, first)
+        except OffsetOutOfRangeError as error:
+            for partition, first in self._first_offsets(error.args[0]).items():
+                self._report_gap(partition, error.args[0][partition], first)
+        except LogTruncationError as error:
+            for partition, first in self._first_offsets(error.divergent_offsets).items():
+                agreed = error.divergent_offsets[partition]
+                wanted = self._consumer.position(partition, _TIMEOUT_MS) or 0
+                self._report_gap(partition, wanted, agreed.offset if agreed else first)
+        except CorruptRecordError:
+            return self._pass_unparsable()
         return []
 
-    def _report_gap(self, partition: TopicPartition, wanted: int) -> None:
-        first = self._consumer.beginning_offsets([partition], 5000)[partition]
-        if first > wanted:
-            reason = f"offsets {wanted} to {first - 1} were deleted before they were read"
-            LOST_MESSAGES.labels(self._pulse.role).inc(first - wanted)
+    def _first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        return self._consumer.beginning_offsets([*partitions], _TIMEOUT_MS)
+
+    def _jump(self, partition: TopicPartition, offset: int) -> None:
+        self._consumer.seek(partition, offset)
+        self._jumped_to[partition.partition] = offset
+
+    def _report_gap(self, partition: TopicPartition, wanted: int, found: int) -> None:
+        if found > wanted:
+            reason = f"offsets {wanted} to {found - 1} were deleted before they were read"
+            LOST_MESSAGES.labels(self._pulse.role).inc(found - wanted)
         else:
-            reason = f"offset {wanted} lies past the end, so the partition is read from its start"
+            reason = f"the broker no longer has offset {wanted}, so reading goes back to {found}"
         log.error("%s, partition %d: %s", *partition, reason)
         source = Source(partition.topic, partition.partition, wanted, 0)
         gap = Message(source.address, source, b"", [])
-        send_dead_letter(self._cluster, self._publisher, gap, reason)
-        self._consumer.seek(partition, first)
-        self.done({partition.partition: first})
+        send_dead_letters(self._cluster, self._publisher, [(gap, reason)])
+        self._jump(partition, found)
+
+    def _pass_unparsable(self) -> list[Any]:
+        """Fetch the record once more, then step over it: it must not stop every reader in turn."""
+        # The error does not name the partition, and the fetcher would spin on what is left of it.
+        fetched = self._consumer._fetcher._next_partition_records
+        if not fetched:
+            return []
+        fetched.drain()
+        partition = fetched.topic_partition
+        before = self._unparsable
+        offset = self._consumer.position(partition, _TIMEOUT_MS)
+        self._unparsable = Unparsable(self.topic, partition.partition, offset)
+        if self._unparsable != before:
+            return []
+        self._consumer.seek(partition, offset + 1)
+        return [self._unparsable]
 
     def _commit(self) -> None:
         self._last_commit = time.monotonic()
@@ -130,9 +197,12 @@ class Reader:
         }
         try:
             if offsets:
-                self._consumer.commit(offsets, timeout_ms=3000)
+                self._consumer.commit(offsets, timeout_ms=_TIMEOUT_MS)
             self._uncommitted.clear()
         except AuthorizationError:
             raise
-        except KafkaError as error:  # At worst, some messages are answered twice.
-            log.warning("Could not commit for %s (%s)", self._group, type(error).__name__)
+        except (CommitFailedError, RebalanceInProgressError):
+            pass  # A rebalance came first. At worst, some messages are answered twice.
+        except KafkaError as error:
+            if self.lag.reachable:
+                log.warning("Could not commit for %s (%s)", self._group, type(error).__name__)

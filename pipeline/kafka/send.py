@@ -1,24 +1,23 @@
 """Sending a folder's files to the images topic."""
 
 import logging
+import threading
 import time
-from collections import deque
 from contextlib import closing
 from pathlib import Path
-from typing import Any
-
-from kafka.errors import MessageSizeTooLargeError
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.progress import progress
+from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
 
 log = logging.getLogger(__name__)
 
 # kafka-python does not bound what waits to be sent.
-_MAX_UNCONFIRMED_BYTES = 2**25
-_MAX_UNCONFIRMED_FILES = 1000
+_BATCH_BYTES = 2**24
+_BATCH_FILES = 1000
 
 
 def send_folder(folder: Path, cluster: Cluster, rate: float | None = None) -> None:
@@ -27,52 +26,56 @@ def send_folder(folder: Path, cluster: Cluster, rate: float | None = None) -> No
     if not files:
         raise UserError(f"{folder} holds no files.")
     cluster.ensure_topics("images")
-    unconfirmed: deque[tuple[Path, int, Any]] = deque()
-    unconfirmed_bytes = failures = 0
-
-    def fail(path: Path, error: Exception) -> None:
-        nonlocal failures
-        failures += 1
-        reason = error.strerror if isinstance(error, OSError) else "too large for the topic"
-        log.error("%s was not sent: %s", path, reason)
-
-    def confirm_oldest() -> int:
-        path, length, future = unconfirmed.popleft()
-        try:
-            future.get()
-        except MessageSizeTooLargeError as error:
-            fail(path, error)
-        return length
-
-    with cluster.explaining(), closing(cluster.producer()) as producer:
-        started = time.monotonic()
+    topic, failures = cluster.topic("images"), 0
+    publisher = Publisher(cluster, threading.Event(), Pulse("send"))
+    with cluster.explaining(), closing(publisher):
+        batch, started = _Batch(publisher), time.monotonic()
         for number, path in enumerate(progress(files, "Sending")):
-            if rate:
-                time.sleep(max(0, started + number / rate - time.monotonic()))
+            if rate and (early := started + number / rate - time.monotonic()) > 0:
+                batch.flush()
+                time.sleep(early)
             try:
-                data = _read(path)
-                key = image_id(path, folder).encode()
-                future = producer.send(cluster.topic("images"), data, key)
-            except (OSError, MessageSizeTooLargeError) as error:
-                fail(path, error)
-                continue
-            unconfirmed.append((path, len(data), future))
-            unconfirmed_bytes += len(data)
-            while (
-                unconfirmed_bytes > _MAX_UNCONFIRMED_BYTES
-                or len(unconfirmed) > _MAX_UNCONFIRMED_FILES
-            ):
-                unconfirmed_bytes -= confirm_oldest()
-        while unconfirmed:
-            confirm_oldest()
+                batch.add(Record(topic, image_id(path, folder).encode(), _read(path)))
+            except (OSError, TooLargeError) as error:
+                failures += 1
+                log.error("%s was not sent: %s", path, getattr(error, "strerror", error))
+        batch.flush()
     if failures:
         raise UserError(f"{failures} of {len(files)} files were not sent.")
-    log.info("Sent %d files to %s", len(files), cluster.topic("images"))
+    log.info("Sent %d files to %s", len(files), topic)
+
+
+class _Batch:
+    """A record larger than any before it travels alone, so that its refusal touches no other."""
+
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
+        self._records: list[Record] = []
+        self._bytes = self._largest_taken = 0
+
+    def add(self, record: Record) -> None:
+        size = len(record.key) + len(record.value or b"")
+        if size > self._largest_taken:
+            self.flush()
+            self._publisher.publish([record])
+            self._largest_taken = size
+            return
+        self._records.append(record)
+        self._bytes += size
+        if self._bytes >= _BATCH_BYTES or len(self._records) >= _BATCH_FILES:
+            self.flush()
+
+    def flush(self) -> None:
+        try:
+            self._publisher.publish(self._records)
+        except TooLargeError as error:  # The limit was lowered, and no one file is to blame.
+            raise UserError(str(error)) from error
+        self._records, self._bytes = [], 0
 
 
 def _read(path: Path) -> bytes:
     if path.stat().st_size > MAX_MESSAGE_BYTES:
-        raise MessageSizeTooLargeError
+        raise TooLargeError(f"It is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
     if not path.is_file():
         raise OSError(0, "not a file")
     return path.read_bytes()

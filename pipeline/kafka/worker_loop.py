@@ -4,14 +4,15 @@ import json
 import logging
 import threading
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka.catalog_log import CatalogLog
 from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.dead_letters import send_dead_letter
-from sptnet.pipeline.kafka.publisher import Publisher, Record
-from sptnet.pipeline.kafka.reader import Reader
+from sptnet.pipeline.kafka.dead_letters import send_dead_letters
+from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
+from sptnet.pipeline.kafka.reader import Reader, Unparsable
 from sptnet.pipeline.metrics import STAGE_SECONDS
 from sptnet.pipeline.records import Message, Observation, Source
 from sptnet.pipeline.worker import Worker
@@ -59,20 +60,28 @@ class WorkerLoop:
         worker.use(newer or worker.catalog)
 
     def _deliver(self, answered: list[tuple[Message, Observation]]) -> None:
-        observations, results = [], []
-        for message, observation in answered:
-            key, result = message.id.encode(), json.dumps(observation.result).encode()
-            observations.append(
-                Record(self._cluster.topic("observations"), key, observation.to_bytes())
-            )
-            results.append(Record(self._cluster.topic("results"), key, result, message.headers))
+        observations = [observation for _, observation in answered]
+        topic = self._cluster.topic("results")
+        results = [
+            Record(topic, message.id.encode(), json.dumps(seen.result).encode(), message.headers)
+            for message, seen in answered
+        ]
+        rejected = [(m, seen.result["reason"]) for m, seen in answered if "reason" in seen.result]
         with STAGE_SECONDS.labels("publish").time():
             # Observations go first, so that no result exists which the discoverer cannot revise.
-            self._publisher.publish(observations)
+            try:
+                self._observe(observations)
+            except TooLargeError as error:
+                log.warning("%s Some images go without their copy for review.", error)
+                self._observe([replace(observation, copy=None) for observation in observations])
             self._publisher.publish(results)
-            for message, observation in answered:
-                if reason := observation.result.get("reason"):
-                    send_dead_letter(self._cluster, self._publisher, message, reason)
+            send_dead_letters(self._cluster, self._publisher, rejected)
+
+    def _observe(self, observations: list[Observation]) -> None:
+        topic = self._cluster.topic("observations")
+        self._publisher.publish(
+            [Record(topic, seen.result["id"].encode(), seen.to_bytes()) for seen in observations]
+        )
 
 
 def _to_message(record: Any) -> Message:
@@ -81,6 +90,8 @@ def _to_message(record: Any) -> Message:
     # kafka-python can receive a null header value, and cannot send one.
     headers = [(name, value or b"") for name, value in record.headers]
     key, refusal = record.key, None
+    if isinstance(record, Unparsable):
+        refusal = "its Kafka batch is damaged, or has a header name that is not UTF-8"
     if key and len(key) > MAX_KEY_BYTES:
         key, refusal = None, f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"
     if sum(len(name.encode()) + len(value) + 8 for name, value in headers) > MAX_HEADER_BYTES:
