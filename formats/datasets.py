@@ -12,6 +12,7 @@ from sptnet.formats.label_table import read_label_table
 
 log = logging.getLogger(__name__)
 
+_INVISIBLE = str.maketrans("", "", "\0\u200b\ufeff")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
 
@@ -41,7 +42,7 @@ def list_examples(source: Path) -> list[Example]:
 
 def tidy_label(label: str) -> str:
     """Remove differences that nobody can see: stray spaces, and how accents are composed."""
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
 
 
 def _class_folders(root: Path) -> Iterator[tuple[Path, str]]:

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.tables import unescape
@@ -78,7 +80,9 @@ def _column(table: Path, names: list[str], wanted: tuple[str, ...]) -> int | Non
 def _find_file(folder: Path, cell: str, where: str) -> Path:
     if not cell:
         raise UserError(f"{where}: the path is empty.")
-    path = folder / cell.replace("\\", "/")
-    if not path.is_file():
-        raise UserError(f"{where}: there is no file {cell!r}. Paths are relative to the CSV.")
-    return path
+    name = cell.replace("\\", "/")
+    # macOS stores an accent apart from its letter, and keyboards type the two as one.
+    for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
+        if (path := folder / os.fsdecode(spelling.encode())).is_file():
+            return path
+    raise UserError(f"{where}: there is no file {cell!r}. Paths are relative to the CSV.")

@@ -1,5 +1,6 @@
 import csv
 import io
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -59,6 +60,8 @@ FORMS = {
     "empty rows": CLEAN.replace("\n", "\n,\n\n"),
     "a title": "Survey, spring\n\n" + CLEAN,
     "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "invisible characters": CLEAN.replace("NA", "NA\u200b"),
     "spaces": CLEAN.replace(",", " , "),
     "more columns": CLEAN.replace(",", ",x,"),
 }
