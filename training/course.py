@@ -94,7 +94,12 @@ class Course:
         if names := sorted(filter(None, lost)):
             log.warning("These classes have no readable image: %s", ", ".join(names))
         left_out = [
-            {"row": row, "path": str(images.paths[row]), "reason": reason}
+            {
+                "row": row,
+                "path": str(images.paths[row]),
+                "label": self._examples[row].label,
+                "reason": reason,
+            }
             for row, reason in sorted(images.unreadable.items())
         ]
         with self._journal.writing(run_folder.LEFT_OUT) as path:
@@ -145,7 +150,7 @@ class Course:
         run_steps(
             trainer, f"Training {stage}", Checkpoints(write, self._machine.checkpoint_seconds)
         )
-        history = {"curves": trainer.curves, "prior": trainer.prior, "first_prior": lesson.prior}
+        history = {"curves": trainer.curves, "prior": trainer.prior}
         journal.write_tensors(run_folder.history_file(journal.folder, stage).name, history)
         found = (
             dict(zip(rows, views.embed_all(), strict=True))
@@ -191,7 +196,7 @@ class Course:
 
     @cached_property
     def _rows(self) -> list[int]:
-        left_out = json.loads((self._journal.folder / run_folder.LEFT_OUT).read_bytes())
+        left_out = run_folder.read_table(self._journal.folder / run_folder.LEFT_OUT)
         return sorted(set(range(len(self._examples))) - {entry["row"] for entry in left_out})
 
     @cached_property

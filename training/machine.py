@@ -4,7 +4,7 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 
@@ -48,3 +48,8 @@ class Machine:
     cache_folder: Path = field(default_factory=default_cache_folder)
     cache_bytes: int = 5 * 10**9
     checkpoint_seconds: float = 30
+
+    @classmethod
+    def choose(cls, device: str, cache: Path | None, cache_gigabytes: float) -> Self:
+        folder = cache or default_cache_folder()
+        return cls(choose_device(device), Ranks(), folder, int(cache_gigabytes * 1e9))

@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from sptnet.formats.datasets import Example, list_examples
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import list_images
@@ -16,9 +18,11 @@ from sptnet.training.cache import Cache
 from sptnet.training.course import Course
 from sptnet.training.encoder import Encoder
 from sptnet.training.features import Features, Images
-from sptnet.training.journal import check_resumable, open_journal
+from sptnet.training.journal import Journal, check_resumable, open_journal
 from sptnet.training.machine import Machine, native_precision
-from sptnet.training.run_folder import FROZEN, LAST_BLOCK, PROMPTS, RunFolder
+from sptnet.training.report.labels import write_labels
+from sptnet.training.report.page import write_report
+from sptnet.training.run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder
 from sptnet.training.settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -82,9 +86,32 @@ def train_examples(
             for stage in _STAGES[settings.preset]:
                 course.complete(stage)
             best = course.best_stage()
+            _publish(
+                RunFolder.from_fields(out, journal.fields | {"best_stage": best}), journal, machine
+            )
             journal.note(best_stage=best)
-    log.info("Wrote %s. Its best stage is %s", out, best)
+    log.info("The best stage is %s. See %s", best, out / REPORT)
     return RunFolder.open(out)
+
+
+def embed_with_stage(
+    run: RunFolder, stage: str, paths: list[Path], machine: Machine
+) -> dict[int, np.ndarray]:
+    """Return the embedding of each readable file, by its place in `paths`."""
+    encoder, images = run.load_encoder(stage).to(machine.device), Images(paths)
+    with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
+        features = Features(encoder, native_precision(machine.device), cache)
+        return {row: e.numpy() for row, e in features.embed(images, list(images.digests)).items()}
+
+
+def _publish(run: RunFolder, journal: Journal, machine: Machine) -> None:
+    found = run.fit(run.embeddings(run.best_stage))
+    discovered = sum(not info.known for info in found.catalog.classes)
+    log.info("Discovered %d classes. Writing the report", discovered)
+    with journal.writing(LABELS) as path:
+        write_labels(path, run, found)
+    with journal.writing(REPORT) as path:
+        write_report(path, run, found, machine.device)
 
 
 def _resolved(settings: TrainSettings, machine: Machine) -> TrainSettings:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -38,7 +38,7 @@ def stage_file(run: Path, stage: str) -> Path:
 
 
 def history_file(run: Path, stage: str) -> Path:
-    """Holds a trained stage's loss curves, and its class prior before and after."""
+    """Holds a trained stage's loss curves, and the class prior that it ended with."""
     return run / f"history-{stage}.safetensors"
 
 
@@ -61,6 +61,8 @@ class RunFolder:
     best_stage: str
     priors: dict[str, float]
     """How common the classes were said to be, by name. Usually empty."""
+    scores: dict[str, dict[str, float | None]]
+    """Each stage's mean per-class recall on the held-out images: all, known and hidden."""
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -68,10 +70,16 @@ class RunFolder:
         fields = read_description(path / DESCRIPTION, FORMAT_VERSION, "run folder")
         if not fields.get("best_stage"):
             raise UserError(f"{path} is unfinished. Repeat its train command to resume it.")
+        return cls.from_fields(path, fields)
+
+    @classmethod
+    def from_fields(cls, path: Path, fields: dict[str, Any]) -> Self:
         try:
             settings = TrainSettings.from_dict(fields["settings"])
             stages = tuple(fields["stages"])
-            return cls(path, settings, stages, fields["best_stage"], fields["priors"])
+            return cls(
+                path, settings, stages, fields["best_stage"], fields["priors"], fields["scores"]
+            )
         except (KeyError, TypeError) as error:
             raise _damaged(path / DESCRIPTION) from error
 
@@ -84,6 +92,11 @@ class RunFolder:
     def held_out(self) -> np.ndarray:
         """Marks the labelled examples whose labels no stage has trained on."""
         return np.array([row["held_out"] for row in self._rows], dtype=bool)
+
+    @cached_property
+    def left_out(self) -> list[dict]:
+        """The files that could not be read: the path, label and reason of each."""
+        return read_table(self.path / LEFT_OUT)
 
     def load_encoder(self, stage: str) -> Encoder:
         tuned = self._read_stage(stage)
@@ -103,15 +116,19 @@ class RunFolder:
 
     @cached_property
     def _rows(self) -> list[dict]:
-        try:
-            return json.loads((self.path / EXAMPLES).read_bytes())
-        except (ValueError, FileNotFoundError) as error:
-            raise _damaged(self.path / EXAMPLES) from error
+        return read_table(self.path / EXAMPLES)
 
     def _read_stage(self, stage: str) -> dict[str, Tensor]:
         if stage not in self.stages:
             raise UserError(f"{self.path} has no stage {stage!r}, only {', '.join(self.stages)}.")
         return read_tensors(stage_file(self.path, stage))
+
+
+def read_table(path: Path) -> list[dict]:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, FileNotFoundError) as error:
+        raise _damaged(path) from error
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from sptnet.discovery.fit import Fit
-from sptnet.discovery.scores import correct_answers
+from sptnet.training.evaluation import class_recalls
 
 _HIDDEN_CLASSES = 0.2
 _HELD_OUT_IMAGES = 0.2
@@ -49,9 +49,10 @@ class Trial:
         rows = np.flatnonzero(self.held_out)
         truth = [str(self.labels[row]) for row in rows.tolist()]
         known = {label for label in self.shown if label}
-        right = correct_answers(truth, found.catalog.names(found.class_ids[rows]), known)
-        classes, of_row = np.unique(truth, return_inverse=True)
-        recalls = 100 * np.bincount(of_row, right) / np.bincount(of_row)
-        old = np.isin(classes, list(known))
-        parts = {"all": recalls, "known": recalls[old], "hidden": recalls[~old]}
-        return {name: float(part.mean()) if len(part) else None for name, part in parts.items()}
+        recalls, _ = class_recalls(truth, found.catalog.names(found.class_ids[rows]), known)
+        parts = {
+            "all": list(recalls.values()),
+            "known": [recall for name, recall in recalls.items() if name in known],
+            "hidden": [recall for name, recall in recalls.items() if name not in known],
+        }
+        return {name: float(np.mean(part)) if part else None for name, part in parts.items()}

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from sptnet.cli.demo import demo
+from sptnet.cli.evaluate import evaluate, split
 from sptnet.cli.export import export
 from sptnet.cli.predict import predict
 from sptnet.cli.state import backup, labels
@@ -17,6 +18,8 @@ from sptnet.formats.errors import UserError
 _EXTRA_OF_MODULE = {
     "faiss": "cpu",
     "onnxruntime": "cpu",
+    "filelock": "train",
+    "jinja2": "train",
     "onnx": "train",
     "sklearn": "train",
     "timm": "train",
@@ -32,6 +35,8 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(train)
+app.command()(evaluate)
+app.command()(split)
 app.command()(export)
 app.command()(predict)
 app.command()(stream)

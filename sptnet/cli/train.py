@@ -1,5 +1,6 @@
 """sptnet-cli train"""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sptnet.inference.devices import Device
+
+CacheFolder = Annotated[
+    Path | None,
+    Option(envvar="SPTNET_CACHE", help="Where embeddings are kept. [default: ~/.cache/sptnet]"),
+]
+CacheGigabytes = Annotated[float, Option(min=0, max=1e6, help="The cache's limit. 0 turns it off.")]
 
 
 class Preset(StrEnum):
@@ -48,13 +55,8 @@ def train(
         Option("--set", metavar="KEY=VALUE", help="Any setting, such as loss.beta=3. Repeatable."),
     ] = None,
     device: Device = Device.AUTO,
-    cache: Annotated[
-        Path | None,
-        Option(envvar="SPTNET_CACHE", help="Where embeddings are kept. [default: ~/.cache/sptnet]"),
-    ] = None,
-    cache_gigabytes: Annotated[
-        float, Option(min=0, max=1e6, help="The cache's limit. 0 turns it off.")
-    ] = 5,
+    cache: CacheFolder = None,
+    cache_gigabytes: CacheGigabytes = 5,
     checkpoint_seconds: Annotated[float, Option(min=0, help="The time between checkpoints.")] = 30,
 ) -> None:
     """Learn the known classes, and discover others among the unlabelled images."""
@@ -71,15 +73,12 @@ def train(
     settings = gather_settings(config, flags, assignments or [])
 
     from sptnet.training import run, stages
-    from sptnet.training.cache import default_cache_folder
-    from sptnet.training.machine import Machine, choose_device
+    from sptnet.training.machine import Machine
     from sptnet.training.ranks import Ranks
 
-    chosen = choose_device(device)
-    with Ranks.joined(chosen) as ranks:
-        cache_bytes = int(cache_gigabytes * 1e9)
-        folder = cache or default_cache_folder()
-        machine = Machine(chosen, ranks, folder, cache_bytes, checkpoint_seconds)
+    machine = Machine.choose(device, cache, cache_gigabytes)
+    with Ranks.joined(machine.device) as ranks:
+        machine = replace(machine, ranks=ranks, checkpoint_seconds=checkpoint_seconds)
         if ranks.rank:
             stages.follow(machine)
         else:

@@ -1,0 +1,87 @@
+"""Scores against true labels, as the stream and both papers define them. Needs no torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.fit import fit
+from sptnet.discovery.rediscover import rediscovery_due
+from sptnet.discovery.samples import Samples
+from sptnet.discovery.scores import correct_answers, score
+from sptnet.discovery.world import OpenWorld
+
+_OBSERVED_TOGETHER = 50
+
+
+def evaluate(
+    catalog: Catalog, samples: Samples, embeddings: np.ndarray, truth: Sequence[str]
+) -> dict[str, Any]:
+    """Stream the embeddings from a starting catalog, in a shuffled order, and score the labels."""
+    order = np.random.default_rng(0).permutation(len(truth))
+    embeddings, true = embeddings[order], [truth[row] for row in order.tolist()]
+    labelled = samples.take(samples.pinned)
+    known = {info.name for info in catalog.classes if info.known}
+    # With the discovered classes in it, the catalog would rightly find their images familiar.
+    known_only = fit(labelled.embeddings, catalog.names(labelled.class_ids), catalog.settings)
+    novelty = known_only.catalog.assign(embeddings).novelty
+    answers = stream_labels(OpenWorld(catalog, samples), embeddings)
+    return measure(true, answers, known, novelty)
+
+
+def stream_labels(world: OpenWorld, embeddings: np.ndarray) -> list[str | None]:
+    """Observe and re-discover as a folder stream does, and return the final labels."""
+    waiting = 0
+    for start in range(0, len(embeddings), _OBSERVED_TOGETHER):
+        waiting += len(world.observe(embeddings[start : start + _OBSERVED_TOGETHER]))
+        last = start + _OBSERVED_TOGETHER >= len(embeddings)
+        if last or rediscovery_due(waiting, len(world.memory)):
+            world.rediscover()
+            waiting = 0
+    return world.labels()
+
+
+def measure(
+    truth: Sequence[str], answers: Sequence[str | None], known: set[str], novelty: np.ndarray
+) -> dict[str, Any]:
+    """Return accuracies in percent. One that has no images to go by is None."""
+    fixed, matched = score(truth, answers, known), score(truth, answers, known, hungarian=True)
+    is_new = np.array([name not in known for name in truth])
+    rows = np.flatnonzero(is_new).tolist()
+    alone = score([truth[r] for r in rows], [answers[r] for r in rows], known, hungarian=True)
+    recalls, sizes = class_recalls(truth, answers, known)
+    by_size = [recalls[name] for name in sorted(recalls, key=lambda name: -sizes[name])]
+    thirds = (float(np.mean(part)) if len(part) else None for part in np.array_split(by_size, 3))
+    return {
+        "images": len(truth),
+        "new_classes": fixed.new_classes,
+        "discovered_classes": fixed.discovered_classes,
+        "names_fixed": {"all": fixed.all, "old": fixed.old, "new": fixed.new},
+        "hungarian": {"all": matched.all, "old": matched.old, "new": matched.new},
+        "long_tail": {"unknown_aware": alone.all, "unknown_agnostic": matched.new},
+        "recall": dict(zip(("head", "middle", "tail"), thirds, strict=True)),
+        "novelty_auroc": auroc(novelty, is_new),
+    }
+
+
+def class_recalls(
+    truth: Sequence[str], answers: Sequence[str | None], known: set[str]
+) -> tuple[dict[str, float], dict[str, int]]:
+    """Return each true class's recall in percent, with known names fixed, and its size."""
+    names, of_row, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    recalls = 100 * np.bincount(of_row, correct_answers(truth, answers, known)) / sizes
+    return (
+        dict(zip(names.tolist(), recalls.tolist(), strict=True)),
+        dict(zip(names.tolist(), sizes.tolist(), strict=True)),
+    )
+
+
+def auroc(scores: np.ndarray, positive: np.ndarray) -> float | None:
+    """Return the chance in percent that a positive outscores a negative. A tie counts half."""
+    positives, negatives = int(positive.sum()), int((~positive).sum())
+    if not (positives and negatives):
+        return None
+    wins = rankdata(scores)[positive].sum() - positives * (positives + 1) / 2
+    return float(100 * wins / (positives * negatives))

@@ -1,0 +1,71 @@
+"""What the images' neighbours say about the classes and the labels."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sptnet.training.neighbours import Neighbours
+
+_VOTERS = 5
+
+
+class Confusion(NamedTuple):
+    name: str
+    other: str
+    share: float
+    """Of the first class's neighbours, those that are in the other."""
+    rows: list[int]
+    """Pairs of neighbours that straddle the two."""
+
+
+class Mistake(NamedTuple):
+    row: int
+    likely: str
+    evidence: list[int]
+
+
+def confusions(near: Neighbours, names: Sequence[str | None], most: int) -> list[Confusion]:
+    links: Counter[tuple[str, str]] = Counter()
+    closest: dict[tuple[str, str], list[int]] = {}
+    sizes = Counter(names)
+    for row, name in enumerate(names):
+        # A small class runs out of its own members, which says nothing about confusion.
+        for other_row in near.rows[row, : min(_VOTERS, sizes[name] - 1)].tolist():
+            if name and (other := names[other_row]) and other != name:
+                links[name, other] += 1
+                if row not in (pairs := closest.setdefault((name, other), [])):
+                    pairs += [row, other_row]
+    found = [
+        Confusion(*pair, count / sizes[pair[0]] / min(_VOTERS, sizes[pair[0]] - 1), closest[pair])
+        for pair, count in links.items()
+    ]
+    distinct: dict[frozenset[str], Confusion] = {}
+    for confusion in sorted(found, key=lambda confusion: -confusion.share):
+        distinct.setdefault(frozenset(confusion[:2]), confusion)
+    return list(distinct.values())[:most]
+
+
+def label_mistakes(
+    near: Neighbours, labels: Sequence[str | None], names: Sequence[str | None]
+) -> list[Mistake]:
+    """Find labelled images whose nearest neighbours all belong to one other class."""
+    sizes, found = Counter(labels), []
+    for row, label in enumerate(labels):
+        voters = near.rows[row, :_VOTERS].tolist()
+        likely, *others = {names[voter] for voter in voters} or {None}
+        if label and sizes[label] > 1 and likely not in (label, None) and not others:
+            found.append(Mistake(row, str(likely), voters))
+    return sorted(found, key=lambda mistake: -near.similarities[mistake.row, :_VOTERS].mean())
+
+
+def duplicates(near: Neighbours, labels: Sequence[str | None]) -> list[list[int]]:
+    """List the groups of near-duplicates, first those whose labels disagree."""
+    numbers = near.duplicate_groups()
+    order = np.argsort(numbers, kind="stable")
+    groups = [rows.tolist() for rows in np.split(order, np.cumsum(np.bincount(numbers))[:-1])]
+    return sorted(
+        (rows for rows in groups if len(rows) > 1),
+        key=lambda rows: (len({labels[row] for row in rows} - {None}) < 2, -len(rows)),
+    )

@@ -1,0 +1,137 @@
+"""report.html"""
+
+from collections import Counter
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import Environment, StrictUndefined
+
+from sptnet.discovery.fit import Fit
+from sptnet.discovery.vectors import unit
+from sptnet.formats.files import image_id
+from sptnet.training.losses import TERMS
+from sptnet.training.neighbours import Neighbours
+from sptnet.training.report import drawing, findings
+from sptnet.training.run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+
+_TEMPLATE = Path(__file__).with_name("report.html")
+_MAPPED = 1000
+_LISTED = 12
+_SHEET_PICTURES = 1500
+
+
+def write_report(path: Path, run: RunFolder, found: Fit, device: torch.device) -> None:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["text"] = image_id
+    template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
+    page = template.render(run=run, page=_Page(run, found, device), settings=asdict(run.settings))
+    path.write_text(page, encoding="utf-8")
+
+
+class _Page:
+    """What the template asks for."""
+
+    def __init__(self, run: RunFolder, found: Fit, device: torch.device) -> None:
+        self._run, self._catalog, self._device = run, found.catalog, device
+        self._embeddings = run.embeddings(run.best_stage)
+        self._random = np.random.default_rng(run.settings.seed)
+        self._places = found.catalog.positions(found.class_ids)
+        self.labels = [label for _, label in run.examples]
+        self.names = found.catalog.names(found.class_ids)
+        self.sizes = Counter(self.names)
+
+    def pictures(self, rows: list[int]) -> list[dict[str, Any]]:
+        paths = [self._run.examples[row].path for row in rows]
+        return [
+            {"source": source, "path": path, "label": self.labels[row]}
+            for row, path, source in zip(rows, paths, drawing.thumbnails(paths), strict=True)
+        ]
+
+    @cached_property
+    def classes(self) -> list[dict[str, Any]]:
+        """From the commonest to the rarest."""
+        priors = self._catalog.priors
+        return [
+            {"place": place, "prior": priors[place], **asdict(self._catalog.classes[place])}
+            for place in np.argsort(-priors, kind="stable").tolist()
+        ]
+
+    def curves(self, stage: str) -> list[dict[str, Any]]:
+        table = read_tensors(history_file(self._run.path, stage))["curves"].numpy()
+        steps, terms = table[:, 0], table[:, 1:]
+        return [
+            {
+                "name": name.replace("_", " "),
+                "points": drawing.polyline(steps, values, 200, 70),
+                "first": values[0],
+                "last": values[-1],
+                "steps": int(steps[-1]),
+            }
+            for name, values in zip(("total", *TERMS), (terms.sum(axis=1), *terms.T), strict=True)
+        ]
+
+    def dots(self) -> list[dict[str, Any]]:
+        rows = np.sort(self._random.permutation(len(self.names))[:_MAPPED])
+        flat = drawing.flat_map(self._embeddings[rows], self._run.settings.seed)
+        return [
+            {
+                "x": x,
+                "y": y,
+                "name": self.names[row],
+                "hue": self._places[row] * 137.5 % 360,
+                "known": self.names[row] and self._catalog.classes[self._places[row]].known,
+            }
+            for row, (x, y) in zip(rows.tolist(), flat, strict=True)
+        ]
+
+    def sheets(self) -> list[tuple[str, list[int]]]:
+        """For each discovered class, images from its most typical to its least."""
+        discovered = [entry for entry in self.classes if not entry["known"]]
+        each = int(np.clip(_SHEET_PICTURES // max(1, len(discovered)), 4, _LISTED))
+        sheets = []
+        for entry in discovered:
+            rows = np.flatnonzero(self._places == entry["place"])
+            points = unit(self._embeddings[rows])
+            ordered = rows[np.argsort(-points @ points.sum(axis=0))]
+            spread = np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(int)
+            sheets.append((entry["name"], ordered[spread].tolist()))
+        return sheets
+
+    def confusions(self) -> list[findings.Confusion]:
+        near = Neighbours.find(self._embeddings, 5, self._device)
+        return findings.confusions(near, self.names, _LISTED)
+
+    def mistakes(self) -> list[findings.Mistake]:
+        return findings.label_mistakes(self._frozen_neighbours, self.labels, self.names)
+
+    def duplicates(self) -> list[list[int]]:
+        return findings.duplicates(self._frozen_neighbours, self.labels)
+
+    def prompts(self) -> dict[str, Any] | None:
+        if PROMPTS not in self._run.stages:
+            return None
+        prompts = self._run.load_encoder(PROMPTS).prompts
+        return {
+            "source": drawing.prompt_picture(prompts()),
+            "count": sum(values.numel() for values in prompts.parameters()),
+            "largest": float(prompts().abs().max()),
+        }
+
+    def attention(self) -> dict[str, list[str]]:
+        rows = self._random.permutation(len(self.names))[:6]
+        paths = [self._run.examples[row].path for row in rows]
+        return {
+            stage: drawing.attention_pictures(self._run.load_encoder(stage), paths)
+            for stage in self._run.stages
+        }
+
+    @cached_property
+    def _frozen_neighbours(self) -> Neighbours:
+        """Training pulls a wrongly labelled image towards its label, so it is judged before."""
+        return Neighbours.find(self._run.embeddings(FROZEN), 10, self._device)
