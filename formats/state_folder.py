@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ from sptnet.formats.folders import require_readable_version
 
 FORMAT_VERSION = 1
 DATABASE = "state.sqlite"
+LOCK = ".lock"
 
-# A key is an image's place in the order of arrival. Samples from the model have negative keys.
+# A key is an image's place in the order of arrival. Samples from the model have small negative
+# keys, and the examples that people teach count down from this one.
+FIRST_EXAMPLE_KEY = -(2**40)
+
 SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE catalogs (model TEXT PRIMARY KEY, catalog BLOB NOT NULL);
@@ -53,6 +58,38 @@ CREATE TABLE offsets (
     PRIMARY KEY (topic, partition)
 );
 CREATE TABLE files (id TEXT PRIMARY KEY, signature TEXT NOT NULL, digest TEXT NOT NULL);
+CREATE TABLE examples (key INTEGER PRIMARY KEY, id TEXT NOT NULL, seen REAL NOT NULL);
+CREATE TABLE decisions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    time REAL NOT NULL,
+    action TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    class_id INTEGER,
+    catalog_version INTEGER NOT NULL,
+    undone_by INTEGER,
+    change TEXT  -- JSON: the class ids and keys that it changed, and what they were before
+);
+
+-- Running counts, so that the review page never scans the ledger.
+CREATE INDEX ledger_by_class ON ledger (class_id);
+CREATE TABLE tallies (class_id INTEGER PRIMARY KEY, images INTEGER NOT NULL);
+CREATE TABLE arrivals (
+    second INTEGER PRIMARY KEY, images INTEGER NOT NULL, novel INTEGER NOT NULL
+);
+CREATE TRIGGER count_arrival AFTER INSERT ON ledger WHEN new.class_id NOT NULL BEGIN
+    INSERT INTO tallies VALUES (new.class_id, 1) ON CONFLICT DO UPDATE SET images = images + 1;
+    INSERT INTO arrivals VALUES (CAST(new.seen AS INTEGER), 1, new.class_id = -1)
+        ON CONFLICT DO UPDATE SET images = images + 1, novel = novel + excluded.novel;
+    DELETE FROM arrivals WHERE second < new.seen - 7 * 86400;
+END;
+CREATE TRIGGER count_revision AFTER UPDATE OF class_id ON ledger BEGIN
+    UPDATE tallies SET images = images - 1 WHERE class_id = old.class_id;
+    INSERT INTO tallies SELECT new.class_id, 1 WHERE new.class_id NOT NULL
+        ON CONFLICT DO UPDATE SET images = images + 1;
+END;
+CREATE TRIGGER count_expiry AFTER DELETE ON ledger BEGIN
+    UPDATE tallies SET images = images - 1 WHERE class_id = old.class_id;
+END;
 """
 
 
@@ -70,7 +107,20 @@ def connect(folder: Path, *, read_only: bool = True) -> sqlite3.Connection:
     if not version:
         raise UserError(f"{path} is not an sptnet state.")
     require_readable_version(folder, version, FORMAT_VERSION)
+    connection.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
     return connection
+
+
+def in_use(folder: Path) -> bool:
+    """Whether a process holds the state, to stream or to review."""
+    if not (folder / LOCK).exists():
+        return False
+    with closing(sqlite3.connect(folder / LOCK, timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
 
 
 def read_meta(connection: sqlite3.Connection, name: str, default: Any = None) -> Any:

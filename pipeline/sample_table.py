@@ -14,13 +14,13 @@ _HALF = np.dtype("<f2")
 # largest classes give up theirs first. Novel images have no class, so only the total binds them.
 _SURPLUS_IMAGES = f"""
     WITH ranked AS (
-        SELECT key, class_id, row_number() OVER (
+        SELECT key, class_id, pinned, row_number() OVER (
             PARTITION BY class_id ORDER BY pinned DESC, key DESC
         ) AS place FROM images JOIN samples USING (key)
     )
     DELETE FROM images WHERE key NOT IN (
         SELECT key FROM ranked WHERE place <= :per_class OR class_id = {NOVEL}
-        ORDER BY min(place, :per_class), key DESC LIMIT :total
+        ORDER BY min(place, :per_class), pinned DESC, key DESC LIMIT :total
     )
 """
 
@@ -49,12 +49,27 @@ class SampleTable:
         rows = zip(class_ids.tolist(), keys.tolist(), strict=True)
         self._db.executemany("UPDATE samples SET class_id = ? WHERE key = ?", rows)
 
+    def pin(self, keys: np.ndarray, class_ids: np.ndarray, pinned: np.ndarray) -> None:
+        rows = zip(class_ids.tolist(), pinned.tolist(), keys.tolist(), strict=True)
+        self._db.executemany("UPDATE samples SET class_id = ?, pinned = ? WHERE key = ?", rows)
+
     def remove(self, keys: np.ndarray) -> None:
-        for table in ("samples", "images"):
+        for table in ("samples", "images", "examples"):
             self._db.executemany(f"DELETE FROM {table} WHERE key = ?", zip(keys.tolist()))
 
     def add_images(self, images: Iterable[tuple[int, bytes]]) -> None:
         self._db.executemany("INSERT INTO images VALUES (?, ?)", images)
+
+    def image(self, key: int) -> bytes | None:
+        row = self._db.execute("SELECT jpeg FROM images WHERE key = ?", (key,)).fetchone()
+        return row and row[0]
+
+    def image_keys(self) -> np.ndarray:
+        return np.array([key for (key,) in self._db.execute("SELECT key FROM images")], np.int64)
+
+    def remove_images(self, keys: Iterable[int]) -> int:
+        """Delete stored copies, and return how many there were."""
+        return self._db.executemany("DELETE FROM images WHERE key = ?", zip(keys)).rowcount
 
     def cap_images(self, per_class: int, total: int) -> None:
         self._db.execute(_SURPLUS_IMAGES, {"per_class": per_class, "total": total})

@@ -2,18 +2,21 @@
 
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from threadpoolctl import threadpool_limits
 
+from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.settings import Role, StreamSettings
+from sptnet.pipeline.settings import MODEL_PATH, REMEMBERED, Role, StreamSettings
+from sptnet.pipeline.web.endpoint import Endpoint, withdraw_address
 from sptnet.pipeline.worker import Worker
 
 # A worker loads no FAISS, and a folder run no Kafka client or web server.
@@ -43,7 +46,7 @@ def stream_folder(
         worker = stack.enter_context(closing(Worker(model, settings)))
         discoverer = _open_discoverer(stack, model, state, settings, worker)
         loop = FolderStream(folder, watch, worker, discoverer, results).run
-        _run({Role.ALL: loop}, settings, watch or settings.port is not None, stop)
+        _run({Role.ALL: loop}, discoverer, settings, watch or settings.port is not None, stop)
 
 
 def stream_kafka(
@@ -62,7 +65,7 @@ def stream_kafka(
     with ExitStack() as stack, cluster.explaining():
         if role != Role.WORKER and state is None:
             raise UserError("--state is needed, unless the role is worker.")
-        worker = None
+        worker = discoverer = None
         if role != Role.DISCOVERER:
             worker = stack.enter_context(closing(Worker(model, settings)))
             loops[Role.WORKER] = WorkerLoop(cluster, worker).run
@@ -72,7 +75,20 @@ def stream_kafka(
             discoverer = _open_discoverer(stack, model, state, settings, worker)
             loops[Role.DISCOVERER] = DiscovererLoop(cluster, discoverer, take_over).run
         cluster.ensure_topics(*TOPICS)
-        _run(loops, settings, True, stop)
+        _run(loops, discoverer, settings, True, stop)
+
+
+@contextmanager
+def reviewing(model: ModelFolder, state: Path, settings: StreamSettings) -> Iterator[Endpoint]:
+    """Serve the review page and the API on a stopped stream's state."""
+    from sptnet.pipeline.discoverer import Discoverer
+    from sptnet.pipeline.store import Store
+
+    state_folder.connect(state).close()  # A mistyped path must not become a new state.
+    with closing(Store(state, model)) as store:
+        discoverer = Discoverer(store, model, replace(settings, **store.get(REMEMBERED, {})))
+        with _serving([], discoverer, settings) as endpoint:
+            yield endpoint
 
 
 def stop_on_signals() -> threading.Event:
@@ -99,19 +115,34 @@ def _open_discoverer(
     from sptnet.pipeline.store import Store
 
     store = stack.enter_context(closing(Store(state, model)))
-    return Discoverer(store, model, settings, worker.embedder if worker else None)
+    discoverer = Discoverer(store, model, settings, worker.embedder if worker else None)
+    withdraw_address(state)  # A process that was killed has left its own.
+    with store.transaction():
+        store.set(REMEMBERED, settings.remembered)
+        store.set(MODEL_PATH, str(model.path.resolve()))
+    return discoverer
+
+
+def _serving(
+    pulses: Sequence[Pulse], discoverer: "Discoverer | None", settings: StreamSettings
+) -> AbstractContextManager[Endpoint]:
+    from sptnet.pipeline.web.server import serving
+
+    return serving(pulses, discoverer, settings)
 
 
 def _run(
-    loops: Mapping[str, Loop], settings: StreamSettings, serve: bool, stop: threading.Event
+    loops: Mapping[str, Loop],
+    discoverer: "Discoverer | None",
+    settings: StreamSettings,
+    serve: bool,
+    stop: threading.Event,
 ) -> None:
     """Run each loop in a thread. When one fails, the others drain and its error is raised."""
     pulses = [Pulse(role) for role in loops]
     with ExitStack() as stack:
         if serve:
-            from sptnet.pipeline.web.server import create_app, serving
-
-            stack.enter_context(serving(create_app(pulses), settings.host, settings.port))
+            stack.enter_context(_serving(pulses, discoverer, settings))
         if list(loops) != [Role.DISCOVERER]:
             # The network has all the cores, and idle BLAS threads would spin on them.
             stack.enter_context(threadpool_limits(1))

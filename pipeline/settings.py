@@ -1,11 +1,13 @@
 """What an operator may choose about a running stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from sptnet.inference.devices import Device
 
 DEFAULT_PORT = 8000
+# What a state notes of its last run, for the commands that open it while it is stopped.
+REMEMBERED, MODEL_PATH = "settings", "model_path"
 
 
 class Role(StrEnum):
@@ -24,3 +26,10 @@ class StreamSettings:
     stored_images_per_class: int = 200
     host: str = "127.0.0.1"
     port: int | None = None
+    token: str | None = field(default=None, repr=False)
+
+    @property
+    def remembered(self) -> dict[str, int]:
+        """Reviewing under other caps would delete images, or store some against orders."""
+        names = ("stored_images", "stored_images_per_class")
+        return {name: getattr(self, name) for name in names}

@@ -1,1 +1,1 @@
-"""What a running stream serves over HTTP."""
+"""What a stream serves over HTTP: metrics, health, the API and the review page."""

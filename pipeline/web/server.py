@@ -1,64 +1,63 @@
-"""The HTTP server of a running stream: metrics and health."""
+"""Serving the web application in the background."""
 
+import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import uvicorn
-from fastapi import FastAPI, Response
-from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sptnet.formats.errors import UserError
 from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.settings import DEFAULT_PORT
+from sptnet.pipeline.settings import DEFAULT_PORT, StreamSettings
+from sptnet.pipeline.web.app import create_app
+from sptnet.pipeline.web.endpoint import Endpoint, kept_token
+
+if TYPE_CHECKING:
+    from sptnet.pipeline.discoverer import Discoverer
 
 log = logging.getLogger(__name__)
 
 
-def create_app(pulses: Sequence[Pulse]) -> FastAPI:
-    # FastAPI's documentation pages would load their scripts from a CDN.
-    app = FastAPI(title="sptnet", docs_url=None, redoc_url=None)
-
-    @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
-        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/healthz", response_class=PlainTextResponse)
-    async def healthy() -> Response:
-        """503 when a loop is stuck, which a restart may cure."""
-        return _verdict(pulse.sickness() for pulse in pulses)
-
-    @app.get("/readyz", response_class=PlainTextResponse)
-    async def ready() -> Response:
-        """503 while starting, stuck or cut off from Kafka."""
-        return _verdict(pulse.obstacle() for pulse in pulses)
-
-    return app
-
-
-def _verdict(problems: Iterable[str | None]) -> Response:
-    text = "\n".join(filter(None, problems))
-    return PlainTextResponse(f"{text or 'ok'}\n", 503 if text else 200)
-
-
 @contextmanager
-def serving(app: FastAPI, host: str, port: int | None) -> Iterator[None]:
-    """Serve in the background. With no port given, a taken default yields to a free one."""
-    listener = _listen(host, port)
-    log.info("Serving on http://%s:%d", host, listener.getsockname()[1])
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join(5)
-        listener.close()
+def serving(
+    pulses: Sequence[Pulse], discoverer: "Discoverer | None", settings: StreamSettings
+) -> Iterator[Endpoint]:
+    """With no port given, a taken default yields to a free one."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        host, port, *_ = listener.getsockname()
+        endpoint = Endpoint(_url(host, port), settings.token or None)
+        log.info("Serving on %s", endpoint.url)
+        if discoverer is not None:
+            state, link = discoverer.store.folder, f"{endpoint.url}/"
+            keep_token = not (endpoint.token or ipaddress.ip_address(host).is_loopback)
+            if keep_token:
+                endpoint = Endpoint(endpoint.url, kept_token(state))
+                link += f"#token={endpoint.token}"
+            stack.enter_context(endpoint.advertised(state, keep_token))
+            log.info("Review the classes at %s", link)
+        app = create_app(pulses, discoverer, endpoint.token)
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield endpoint
+        finally:
+            server.should_exit = True
+            thread.join(5)
+            if discoverer is not None:
+                with discoverer.lock:  # An edit that has begun ends before its store is closed.
+                    pass
+
+
+def _url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

@@ -6,10 +6,12 @@ import sys
 
 import typer
 
+from sptnet.cli.classes import classes
 from sptnet.cli.demo import demo
 from sptnet.cli.evaluate import evaluate, split
 from sptnet.cli.export import export
 from sptnet.cli.predict import predict
+from sptnet.cli.review import review
 from sptnet.cli.state import backup, labels
 from sptnet.cli.stream import send, stream
 from sptnet.cli.train import train
@@ -41,6 +43,8 @@ app.command()(export)
 app.command()(predict)
 app.command()(stream)
 app.command()(send)
+app.command()(review)
+app.add_typer(classes, name="classes")
 app.command()(labels)
 app.command()(backup)
 

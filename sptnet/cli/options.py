@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sptnet.inference.devices import Device
+from sptnet.pipeline.settings import DEFAULT_PORT
 
 
 def setting(name: str, description: str, **limits: Any) -> Any:
@@ -17,6 +18,15 @@ def setting(name: str, description: str, **limits: Any) -> Any:
 Model = Annotated[Path, typer.Argument(envvar="SPTNET_MODEL", help="A folder written by export.")]
 State = Annotated[Path, setting("state", "A stream's state folder.")]
 DeviceOption = Annotated[Device, setting("device", "cuda fails if it is not obtained.")]
+Host = Annotated[str, setting("host", "The address to serve HTTP on.")]
+Port = Annotated[
+    int | None,
+    setting("port", f"The HTTP port. By default {DEFAULT_PORT}, if free.", min=0, max=65535),
+]
+Token = Annotated[
+    str | None,
+    setting("token", "What the API asks for. Off loopback, one is made if none is given."),
+]
 TopicPrefix = Annotated[str, setting("topic-prefix", "Starts the names of the topics and groups.")]
 KafkaOptions = Annotated[
     str | None, setting("kafka-options", "More kafka-python settings, as a JSON object.")

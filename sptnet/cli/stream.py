@@ -6,9 +6,18 @@ from typing import Annotated
 
 import typer
 
-from sptnet.cli.options import DeviceOption, KafkaOptions, Model, TopicPrefix, setting
+from sptnet.cli.options import (
+    DeviceOption,
+    Host,
+    KafkaOptions,
+    Model,
+    Port,
+    Token,
+    TopicPrefix,
+    setting,
+)
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.settings import DEFAULT_PORT, Role, StreamSettings
+from sptnet.pipeline.settings import Role, StreamSettings
 
 _DEFAULT = StreamSettings()
 
@@ -28,11 +37,9 @@ def stream(
         bool, setting("take-over", "Replace the stream's discoverer, as after a restore.")
     ] = False,
     device: DeviceOption = _DEFAULT.device,
-    host: Annotated[str, setting("host", "The address to serve HTTP on.")] = _DEFAULT.host,
-    port: Annotated[
-        int | None,
-        setting("port", f"The HTTP port. By default {DEFAULT_PORT}, if free.", min=0, max=65535),
-    ] = None,
+    host: Host = _DEFAULT.host,
+    port: Port = None,
+    token: Token = None,
     rediscover_images: Annotated[
         int, setting("rediscover-images", "Re-discover after at least this many images.", min=1)
     ] = _DEFAULT.rediscover_images,
@@ -65,6 +72,7 @@ def stream(
         stored_images_per_class=stored_images_per_class,
         host=host,
         port=port,
+        token=token,
     )
     stop = service.stop_on_signals()
     if kafka is not None:

@@ -1,0 +1,234 @@
+"""The review desk: all that the API asks of a discoverer. Any thread may call it."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec
+
+import numpy as np
+
+from sptnet.discovery.catalog import NOVEL
+from sptnet.formats.errors import BadImageError
+from sptnet.inference.results import Answer, answer_embeddings
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.review import history
+from sptnet.pipeline.review.audit import AuditLog, Decision
+from sptnet.pipeline.review.draft import Draft, Example
+from sptnet.pipeline.review.errors import NotFoundError
+from sptnet.pipeline.review.gallery import Gallery, is_starting
+from sptnet.pipeline.review.names import awaits_review, live_class
+from sptnet.pipeline.review.views import (
+    ClassDetail,
+    ClassSummary,
+    Image,
+    Images,
+    Neighbour,
+    Order,
+    Overview,
+    SplitProposal,
+)
+
+Arguments = ParamSpec("Arguments")
+
+_COVER, _NEAREST, _RECENT = 4, 6, 1000
+# While images pour in, a gallery is used for this many times as long as it took to make.
+_GALLERY_REUSE = 10
+
+
+class Desk:
+    def __init__(self, discoverer: Discoverer, live: bool) -> None:
+        self._discoverer = discoverer
+        self._store = discoverer.store
+        self._live = live
+        self._ranking = threading.Lock()
+        self._gallery: Gallery | None = None
+        self._ranked_key, self._good_until = 0, 0.0
+
+    def decide(
+        self,
+        action: Callable[Concatenate[Draft, Arguments], Decision],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Decision:
+        with self._discoverer.lock:
+            return action(Draft(self._discoverer), *arguments, **options)
+
+    def decisions(self, limit: int, offset: int) -> list[Decision]:
+        with self._discoverer.lock:
+            return AuditLog(self._store.db).latest(limit, offset)
+
+    def overview(self, seconds: int) -> Overview:
+        gallery = self._current()
+        waiting = (gallery.groups == NOVEL) & ~gallery.samples.pinned & (gallery.samples.keys > 0)
+        with self._discoverer.lock:
+            return Overview(
+                live=self._live,
+                model=self._discoverer.model.id,
+                catalog_version=gallery.catalog.version,
+                images=history.class_sizes(self._store.db, gallery.catalog).sum(),
+                waiting=waiting.sum(),
+                stored_images=gallery.has_copy.sum(),
+                traffic=history.traffic(self._store.db, seconds, self._live and time.time()),
+            )
+
+    def classes(self) -> list[ClassSummary]:
+        gallery = self._current()
+        return self._summaries(gallery, range(len(gallery.catalog.classes)))
+
+    def class_detail(self, class_id: int) -> ClassDetail:
+        """Describe a class, or the one that it was merged into."""
+        gallery = self._current()
+        catalog, heir = gallery.catalog, gallery.catalog.resolve(class_id)
+        class_id = live_class(catalog, class_id if heir == NOVEL else heir).id
+        nearest = dict(gallery.nearest_classes(class_id, _NEAREST))
+        own, *others = self._summaries(gallery, [*catalog.positions([class_id]), *nearest])
+        with self._discoverer.lock:
+            first, times = history.sightings(self._store.db, catalog, class_id)
+            growth = history.growth(self._store.db, times, own.size) if len(times) else None
+        return ClassDetail(
+            **vars(own),
+            first_seen=first if growth else None,
+            last_seen=times[-1] if growth else None,
+            growth=growth,
+            nearest=[
+                Neighbour(**vars(other), similarity=round(cosine, 4))
+                for other, cosine in zip(others, nearest.values(), strict=True)
+            ],
+        )
+
+    def images(self, class_id: int | None, order: Order, limit: int, offset: int) -> Images:
+        """List the held images of a class, or the novel ones."""
+        gallery = self._current()
+        class_id = NOVEL if class_id is None else live_class(gallery.catalog, class_id).id
+        ranked = gallery.shown(getattr(gallery, order)(gallery.members(class_id)))
+        return Images(total=len(ranked), images=self._images(gallery, ranked[offset:][:limit]))
+
+    def split_proposal(self, class_id: int, limit: int) -> SplitProposal:
+        gallery = self._current()
+        halves = gallery.halves(live_class(gallery.catalog, class_id).id)
+        staying, leaving = (
+            Images(total=len(rows), images=self._images(gallery, rows[:limit]))
+            for rows in map(gallery.shown, map(gallery.typical, halves))
+        )
+        return SplitProposal(staying=staying, leaving=leaving)
+
+    def find(self, image_id: str) -> list[Image]:
+        gallery = self._current()
+        with self._discoverer.lock:
+            keys = self._keys_of(image_id)
+        return self._images(gallery, np.flatnonzero(np.isin(gallery.samples.keys, keys)))
+
+    def copy(self, key: int) -> bytes:
+        with self._discoverer.lock:
+            copy = self._store.samples.image(key)
+        if copy is None:
+            raise NotFoundError(f"No copy is stored of the image with the key {key}.")
+        return copy
+
+    def delete_copies(self, image_ids: Sequence[str]) -> dict[str, int]:
+        """Delete all stored copies of these images. Return how many each had."""
+        store = self._store
+        with self._ranking, self._discoverer.lock:
+            with store.transaction():
+                deleted = {
+                    image_id: store.samples.remove_images(self._keys_of(image_id))
+                    for image_id in dict.fromkeys(image_ids)
+                }
+            self._gallery = None
+            # The write-ahead log holds the bytes too. A reader may put this off, but not stall it.
+            (patience,) = store.db.execute("PRAGMA busy_timeout").fetchone()
+            store.db.executescript(
+                "PRAGMA busy_timeout = 2000; PRAGMA wal_checkpoint(TRUNCATE);"
+                f"PRAGMA busy_timeout = {patience}"
+            )
+        return deleted
+
+    def embed(self, images: Sequence[tuple[str, bytes]]) -> list[Example]:
+        """Embed named images, or refuse them all for the first that cannot be read."""
+        outcomes = self._discoverer.embedder.embed(data for _, data in images)
+        examples = []
+        for (name, _), outcome in zip(images, outcomes, strict=True):
+            if outcome.embedding is None:
+                raise BadImageError(f"{name}: {outcome.reason}.")
+            examples.append(Example(name, outcome.embedding, outcome.copy))
+        return examples
+
+    def answer(self, embedding: np.ndarray) -> Answer:
+        discoverer = self._discoverer
+        return answer_embeddings(embedding[None], discoverer.catalog, discoverer.model.id)[0]
+
+    def embedding_of(self, key: int) -> np.ndarray:
+        gallery = self._current()
+        return gallery.samples.embeddings[gallery.rows_of([key])[0]]
+
+    def similar(self, embedding: np.ndarray, limit: int) -> list[Image]:
+        """Return the nearest held images, among those with a stored copy if any has one."""
+        gallery = self._current()
+        cosines = gallery.points @ gallery.project(embedding[None])[0]
+        visible = gallery.has_copy if gallery.has_copy.any() else ~is_starting(gallery.samples.keys)
+        rows = np.flatnonzero(visible)
+        rows = rows[np.argsort(-cosines[rows], kind="stable")[:limit]]
+        images = self._images(gallery, rows)
+        for image, cosine in zip(images, cosines[rows].tolist(), strict=True):
+            image.similarity = round(cosine, 4)
+        return images
+
+    def _current(self) -> Gallery:
+        with self._ranking:
+            with self._discoverer.lock:
+                catalog, last_key = self._discoverer.catalog, self._store.ledger.last_key
+            started = time.monotonic()
+            stale = last_key != self._ranked_key and started > self._good_until
+            if self._gallery is None or self._gallery.catalog is not catalog or stale:
+                self._gallery, self._ranked_key = Gallery.of(self._discoverer), last_key
+                assert self._gallery.typicality is not None  # The costly part, done once for all.
+                self._good_until = started + _GALLERY_REUSE * (time.monotonic() - started)
+            return self._gallery
+
+    def _summaries(self, gallery: Gallery, places: Sequence[int]) -> list[ClassSummary]:
+        catalog = gallery.catalog
+        with self._discoverer.lock:
+            sizes = history.class_sizes(self._store.db, catalog)
+            latest = self._store.ledger.latest_classes(_RECENT)
+        recent, covers = history.count_by_class(catalog, latest), gallery.covers(_COVER)
+        return [
+            ClassSummary(
+                **vars(catalog.classes[place]),
+                awaiting=awaits_review(catalog.classes[place]),
+                size=sizes[place],
+                recent=recent[place],
+                cover=gallery.samples.keys[covers[place]].tolist(),
+            )
+            for place in places
+        ]
+
+    def _images(self, gallery: Gallery, rows: np.ndarray) -> list[Image]:
+        keys, class_ids = gallery.samples.keys[rows].tolist(), gallery.class_ids[rows].tolist()
+        query = (
+            "SELECT id, seen FROM ledger WHERE key = :key "
+            "UNION ALL SELECT id, seen FROM examples WHERE key = :key"
+        )
+        with self._discoverer.lock:
+            found = [self._store.db.execute(query, {"key": key}).fetchone() for key in keys]
+        labels = gallery.catalog.names(class_ids)
+        return [
+            Image(
+                key=key,
+                id=origin[0] if origin else "",
+                class_id=None if class_id == NOVEL else class_id,
+                label=label,
+                pinned=bool(gallery.samples.pinned[row]),
+                stored=bool(gallery.has_copy[row]),
+                seen=origin and origin[1],
+            )
+            for row, key, class_id, label, origin in zip(
+                rows, keys, class_ids, labels, found, strict=True
+            )
+        ]
+
+    def _keys_of(self, image_id: str) -> list[int]:
+        query = (
+            "SELECT key FROM ledger WHERE id = :id "
+            "UNION ALL SELECT key FROM examples WHERE id = :id"
+        )
+        return [key for (key,) in self._store.db.execute(query, {"id": image_id})]

@@ -1,0 +1,143 @@
+"""The memory at one moment, ranked for a person to look at."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.cluster.hierarchy import leaves_list, linkage
+
+from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.discovery.groups import group_means
+from sptnet.discovery.samples import Samples
+from sptnet.discovery.vectors import dots, unit
+from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.review.errors import NotFoundError
+
+_MOST_SORTED_BY_LIKENESS = 1500
+_SPLIT_ROUNDS = 20
+
+
+def is_starting(keys: np.ndarray) -> np.ndarray:
+    """Starting samples belong to the model and go with it, so people do not move them."""
+    return (keys < 0) & (keys > FIRST_EXAMPLE_KEY)
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """Its methods take and return rows of `samples`."""
+
+    catalog: Catalog
+    samples: Samples
+    has_copy: np.ndarray
+
+    @classmethod
+    def of(cls, discoverer: Discoverer) -> Self:
+        with discoverer.lock:
+            samples = discoverer.memory.snapshot()
+            has_copy = np.isin(samples.keys, discoverer.store.samples.image_keys())
+            return cls(discoverer.catalog, samples, has_copy)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Each sample's place in the catalog's classes, or NOVEL."""
+        return self.catalog.positions(self.samples.class_ids)
+
+    @cached_property
+    def class_ids(self) -> np.ndarray:
+        """Each sample's live class, or NOVEL."""
+        return np.append(self.catalog.ids, NOVEL)[self.groups]
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return self.project(self.samples.embeddings)
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """Each class's mean direction."""
+        return unit(group_means(self.points, self.groups, len(self.catalog.classes)))
+
+    @cached_property
+    def typicality(self) -> np.ndarray:
+        return dots(self.points, self.centres[self.groups])
+
+    def project(self, embeddings: np.ndarray) -> np.ndarray:
+        """Return directions in the space in which the catalog compares images."""
+        return self.catalog.model.project(embeddings.astype(np.float32))
+
+    def rows_of(self, keys: ArrayLike) -> np.ndarray:
+        """Find the images that a person chose."""
+        wanted = np.unique(np.asarray(keys, np.int64))
+        missing = wanted[~np.isin(wanted, self.samples.keys) | is_starting(wanted)]
+        if len(missing):
+            raise NotFoundError(f"The stream holds no image with the key {missing[0]}.")
+        return np.searchsorted(self.samples.keys, wanted)
+
+    def members(self, class_id: int) -> np.ndarray:
+        return np.flatnonzero(self.class_ids == class_id)
+
+    def shown(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~is_starting(self.samples.keys[rows])]
+
+    def typical(self, rows: np.ndarray) -> np.ndarray:
+        """Order rows by their likeness to one another."""
+        return self._best_first(rows, self.points[rows] @ self.points[rows].sum(axis=0))
+
+    def borderline(self, rows: np.ndarray) -> np.ndarray:
+        """Order rows by how little their own class leads the next. Settled ones go last."""
+        rivals = self.points[rows] @ self.centres.T
+        rivals[np.arange(len(rows)), self.groups[rows]] = -1
+        lead = self.typicality[rows] - rivals.max(axis=1)
+        return self._best_first(rows, -lead - 4 * self.samples.pinned[rows])
+
+    def newest(self, rows: np.ndarray) -> np.ndarray:
+        return self._best_first(rows, self.samples.keys[rows])
+
+    def alike(self, rows: np.ndarray) -> np.ndarray:
+        """Order rows so that look-alikes are neighbours. Old and set-aside ones go last."""
+        rows = self.newest(rows)
+        rows = rows[np.argsort(self.samples.pinned[rows], kind="stable")]
+        count = min(_MOST_SORTED_BY_LIKENESS, int((~self.samples.pinned[rows]).sum()))
+        if count > 2:
+            rows[:count] = rows[leaves_list(linkage(self.points[rows[:count]], "ward"))]
+        return rows
+
+    def covers(self, count: int) -> list[np.ndarray]:
+        """Return each class's most typical rows that have a stored copy."""
+        rows = np.flatnonzero(self.has_copy & (self.groups != NOVEL))
+        rows = rows[np.lexsort((-self.typicality[rows], self.groups[rows]))]
+        starts = np.searchsorted(self.groups[rows], np.arange(1, len(self.catalog.classes)))
+        return [part[:count] for part in np.split(rows, starts)]
+
+    def nearest_classes(self, class_id: int, count: int) -> list[tuple[int, float]]:
+        """Return other classes' places in the catalog, with the cosines of their centres."""
+        (own,) = self.catalog.positions([class_id])
+        cosines = self.centres @ self.centres[own]
+        places = [place for place in np.argsort(-cosines)[: count + 1].tolist() if place != own]
+        return [(place, float(cosines[place])) for place in places[:count]]
+
+    def halves(self, class_id: int) -> tuple[np.ndarray, np.ndarray]:
+        """Cut a class in two by 2-means. Return the rows that would stay, and those to leave."""
+        rows = self.members(class_id)
+        if len(rows) < 2:
+            return rows, rows[:0]
+        spread = self.points[rows] - self.points[rows].mean(axis=0)
+        side = spread @ np.linalg.eigh(spread.T @ spread)[1][:, -1] > 0
+        for _ in range(_SPLIT_ROUNDS):
+            if side.all() or not side.any():
+                return rows, rows[:0]
+            first, second = spread[side].mean(axis=0), spread[~side].mean(axis=0)
+            side = (spread - (first + second) / 2) @ (first - second) > 0
+        # The name stays with the half that people vouched for, or else with the larger.
+        pinned = self.samples.pinned[rows]
+        if (pinned[side].sum(), side.sum()) > (pinned[~side].sum(), (~side).sum()):
+            side = ~side
+        side &= ~(pinned & is_starting(self.samples.keys[rows]))
+        return rows[~side], rows[side]
+
+    def _best_first(self, rows: np.ndarray, merit: np.ndarray) -> np.ndarray:
+        """Images that can be looked at come before all others."""
+        starting = is_starting(self.samples.keys[rows])
+        return rows[np.lexsort((-merit, starting, ~self.has_copy[rows]))]
