@@ -1,16 +1,29 @@
 """From a run folder to a model folder."""
 
+import json
 import logging
 from pathlib import Path
 
-from sptnet.discovery.fit import fit
+import numpy as np
+
+from sptnet.discovery.fit import Fit, fit
+from sptnet.export import sampling
+from sptnet.export.choice import choose
 from sptnet.export.folding import fold
 from sptnet.export.network import build_network
-from sptnet.export.parity import check_parity
+from sptnet.export.parity import check_parity, fits_half
+from sptnet.export.variants import Variant, read_pixels
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, require_unused
-from sptnet.formats.model_folder import CATALOG, NETWORK, SAMPLES, ModelFolder
-from sptnet.training.run_folder import RunFolder
+from sptnet.formats.model_folder import (
+    CATALOG,
+    GPU_NETWORK,
+    NETWORK,
+    ORIGINS,
+    SAMPLES,
+    ModelFolder,
+)
+from sptnet.training.run_folder import RunFolder, with_priors
 
 log = logging.getLogger(__name__)
 
@@ -20,30 +33,56 @@ _PARITY_IMAGES = 4
 def export(
     run: str | Path, out: str | Path, stage: str | None = None, exact: bool = False
 ) -> ModelFolder:
-    """Export a stage of a run, by default its best one."""
+    """Export a stage of a run, by default its best one. With `exact`, in plain fp32."""
     source, out = RunFolder.open(run), Path(out)
     require_unused(out)
     stage = stage or source.best_stage
     encoder = source.load_encoder(stage)
-    network = build_network(fold(encoder))
-    images = [path for path, _ in source.examples if path.is_file()][:_PARITY_IMAGES]
-    if not images:
+    paths, labels = zip(*source.examples, strict=True)
+    rows = sampling.for_catalog(labels, source.settings.discovery.memory_size // 2)
+    present = [paths[row] for row in rows if paths[row].is_file()]
+    if not present:
         raise UserError(f"The images that {source.path} was trained on are gone. Put them back.")
-    error = check_parity(network, encoder, images)
+    probes = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
+    plain = Variant(fold(encoder))
+    error = check_parity(plain.network, encoder, read_pixels(probes, encoder.image_size))
     log.info("ONNX Runtime agrees with torch to %.0e", error)
-    labels = [label for _, label in source.examples]
-    start = fit(source.embeddings(stage), labels, source.settings.discovery)
+
+    chosen, table = (plain, []) if exact else choose(plain, source, stage, rows)
+    if chosen is plain:
+        rows, embeddings = np.arange(len(paths)), source.embeddings(stage)
+    else:
+        embeddings = chosen.embed([paths[row] for row in rows])
+    start = _fit(source, rows, embeddings)
+    # Of n rows, `fit` gives the first the key -n and the last -1.
+    origins = {key: str(paths[rows[key]]) for key in start.samples.keys.tolist()}
+    files = {
+        NETWORK: chosen.network,
+        CATALOG: start.catalog.to_bytes(),
+        SAMPLES: start.samples.to_bytes(),
+        ORIGINS: json.dumps(origins).encode(),
+    }
+    half = not exact and fits_half(chosen.weights, read_pixels(probes, chosen.weights.image_size))
+    # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.
+    if half or chosen is not plain:
+        files[GPU_NETWORK] = build_network(chosen.weights, half)
     about = {
         "backbone": source.settings.backbone,
         "stage": stage,
         "prompts": bool(encoder.prompt_image().any()),
-        "variant": f"fp32, {encoder.image_size} px",
+        "variant": chosen.name,
         "run": str(source.path.resolve()),
+        "gpu_precision": "fp16" if half else "fp32",
+        "trade_off": table,
     }
     with new_folder(out) as scratch:
-        (scratch / NETWORK).write_bytes(network)
-        (scratch / CATALOG).write_bytes(start.catalog.to_bytes())
-        (scratch / SAMPLES).write_bytes(start.samples.to_bytes())
-        ModelFolder.describe(scratch, encoder.image_size, about)
-    log.info("Wrote %s: %s, stage %s", out, about["variant"], stage)
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)
+        ModelFolder.describe(scratch, chosen.weights.image_size, about)
+    log.info("Wrote %s: %s, stage %s", out, chosen.name, stage)
     return ModelFolder.open(out)
+
+
+def _fit(run: RunFolder, rows: np.ndarray, embeddings: np.ndarray) -> Fit:
+    labels = [run.examples[row].label for row in rows]
+    return with_priors(fit(embeddings, labels, run.settings.discovery), run.priors)

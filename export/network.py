@@ -4,52 +4,72 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from sptnet.export.graph import Graph
-from sptnet.export.weights import Block, Linear, Norm, Weights
+from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
 from sptnet.formats.model_folder import INPUT, OUTPUT
 
 
-def build_network(weights: Weights) -> bytes:
-    return _Network(weights).build()
+def build_network(weights: Weights, half: bool = False) -> bytes:
+    """With `half`, the blocks multiply in fp16. Norms and the residual stream stay in fp32."""
+    return _Network(weights, half).build(probed=False)
+
+
+def build_probe(weights: Weights) -> bytes:
+    """After the embedding, it gives the input of each linear layer of all blocks but the last."""
+    return _Network(weights, half=False).build(probed=True)
 
 
 class _Network:
-    def __init__(self, weights: Weights) -> None:
+    """Tokens are rows of one (batch x tokens, dim) table, which the integer kernels need.
+
+    That also keeps ONNX Runtime from fusing Add and LayerNormalization into a slower CPU kernel.
+    """
+
+    def __init__(self, weights: Weights, half: bool) -> None:
         self.weights = weights
+        self.half = half
         self.graph = Graph()
         self.op = self.graph.op
+        self.by_image = [-1, len(weights.prefix) + weights.grid**2, weights.dim]
+        self.layer_inputs: list[str] = []
 
-    def build(self) -> bytes:
+    def build(self, probed: bool) -> bytes:
         weights = self.weights
         tokens = self._tokens()
         if weights.first_norm:
             tokens = self._norm(tokens, weights.first_norm)
         for block in weights.blocks[:-1]:
             tokens = self._mlp(self._attention(tokens, block), block)
+        probes = self.layer_inputs.copy() if probed else []
+        self.half = False  # What remains is cheap.
         last = weights.blocks[-1]
         cls = self._mlp(self._cls_attention(tokens, last), last)
-        self.graph.rename(self.op("Flatten", self._norm(cls, weights.final_norm)), OUTPUT)
-        size = weights.image_size
+        self.graph.rename(self._norm(cls, weights.final_norm), OUTPUT)
+        size, describe = weights.image_size, helper.make_tensor_value_info
         return self.graph.to_model(
-            helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", size, size, 3]),
-            [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", weights.dim])],
+            describe(INPUT, TensorProto.UINT8, ["batch", size, size, 3]),
+            [describe(OUTPUT, TensorProto.FLOAT, ["batch", weights.dim])]
+            + [describe(name, TensorProto.FLOAT, None) for name in probes],
         )
 
     def _tokens(self) -> str:
         weights, op = self.weights, self.op
         grid, side, dim = weights.grid, weights.patch_size, weights.dim
-        rows = op("Reshape", INPUT, [0, grid, side, grid, side * 3])
+        # The cast comes first because TensorRT does nothing else with bytes.
+        rows = op("Reshape", self.graph.cast(INPUT, np.float32), [0, grid, side, grid, side * 3])
         patches = op("Reshape", op("Transpose", rows, perm=[0, 1, 3, 2, 4]), [0, grid**2, -1])
-        tokens = op("MatMul", self.graph.cast(patches, np.float32), weights.patch.reshape(-1, dim))
+        tokens = op("MatMul", patches, weights.patch.reshape(-1, dim))
         # Zeros make room for the prefix, which then arrives with the positions.
         padded = op("Pad", tokens, [0, len(weights.prefix), 0, 0, 0, 0])
-        return op("Add", padded, np.vstack([weights.prefix, weights.positions.reshape(-1, dim)]))
+        constants = np.vstack([weights.prefix, weights.positions.reshape(-1, dim)])
+        return op("Reshape", op("Add", padded, constants), [-1, dim])
 
     def _attention(self, tokens: str, block: Block) -> str:
-        qkv = self._linear(self._norm(tokens, block.attention_norm), block.qkv)
-        parts = self.graph.op_with_outputs("Split", 3, qkv, axis=2, num_outputs=3)
-        heads = self.weights.heads
-        mixed = self.op("Attention", *parts, q_num_heads=heads, kv_num_heads=heads)
-        return self.op("Add", tokens, self._linear(mixed, block.attention_out))
+        op, heads, dim = self.op, self.weights.heads, self.weights.dim
+        normed = self._prepare(self._narrow(self._norm(tokens, block.attention_norm)), block.qkv)
+        layers = (block.qkv.columns(slice(start, start + dim)) for start in (0, dim, 2 * dim))
+        parts = [op("Reshape", self._multiply(normed, layer), self.by_image) for layer in layers]
+        mixed = op("Attention", *parts, q_num_heads=heads, kv_num_heads=heads)
+        return self._add(tokens, self._linear(op("Reshape", mixed, [-1, dim]), block.attention_out))
 
     def _cls_attention(self, tokens: str, block: Block) -> str:
         """Attend from the CLS token alone, with no weight matrix applied to the other tokens.
@@ -59,8 +79,10 @@ class _Network:
         op, heads, dim = self.op, self.weights.heads, self.weights.dim
         to_query, to_key, to_value = np.split(block.qkv.weight, 3, axis=1)
         query_bias, _, value_bias = np.split(block.qkv.bias, 3)  # Softmax ignores the key bias.
+        tokens = op("Reshape", tokens, self.by_image)
         normed = self._norm(tokens, block.attention_norm)
-        query = self._linear(op("Gather", normed, [0], axis=1), Linear(to_query, query_bias))
+        cls, normed_cls = (op("Gather", rows, np.int64(0), axis=1) for rows in (tokens, normed))
+        query = self._linear(normed_cls, Linear(to_query, query_bias))
         probes = self._per_head(
             op("Reshape", query, [0, heads, -1]),
             to_key.T.reshape(heads, -1, dim) * (dim / heads) ** -0.5,
@@ -68,8 +90,7 @@ class _Network:
         scores = op("MatMul", probes, op("Transpose", normed, perm=[0, 2, 1]))
         pooled = op("MatMul", op("Softmax", scores), normed)
         values = self._per_head(pooled, to_value.reshape(dim, heads, -1).transpose(1, 0, 2))
-        mixed = op("Add", op("Reshape", values, [0, 1, dim]), value_bias)
-        cls = op("Gather", tokens, [0], axis=1)
+        mixed = op("Add", op("Reshape", values, [0, dim]), value_bias)
         return op("Add", cls, self._linear(mixed, block.attention_out))
 
     def _per_head(self, rows: str, matrices: np.ndarray) -> str:
@@ -78,17 +99,41 @@ class _Network:
         return self.op("Transpose", product, perm=[1, 0, 2])
 
     def _mlp(self, tokens: str, block: Block) -> str:
-        hidden = self._activate(self._linear(self._norm(tokens, block.mlp_norm), block.mlp_in))
-        return self.op("Add", tokens, self._linear(hidden, block.mlp_out))
+        hidden = self._linear(self._narrow(self._norm(tokens, block.mlp_norm)), block.mlp_in)
+        return self._add(tokens, self._linear(self._activate(hidden), block.mlp_out))
 
     def _activate(self, rows: str) -> str:
         op, kind = self.op, self.weights.activation
         if kind == "quick_gelu":
-            return op("Mul", rows, op("Sigmoid", op("Mul", rows, np.float32(1.702))))
+            return op("Mul", rows, op("Sigmoid", op("Mul", rows, self._floats(np.array(1.702)))))
         return op("Gelu", rows, approximate="tanh" if kind == "tanh_gelu" else "none")
 
     def _norm(self, tokens: str, norm: Norm) -> str:
         return self.op("LayerNormalization", tokens, norm.gain, norm.shift, epsilon=norm.epsilon)
 
     def _linear(self, rows: str, layer: Linear) -> str:
-        return self.op("Add", self.op("MatMul", rows, layer.weight), layer.bias)
+        return self._multiply(self._prepare(rows, layer), layer)
+
+    def _prepare(self, rows: str, layer: Linear) -> str:
+        self.layer_inputs.append(rows)
+        if not isinstance(layer, IntegerLinear):
+            return rows
+        if layer.gain is not None:
+            rows = self.op("Mul", rows, layer.gain)
+        return self.op("QuantizeLinear", rows, np.float32(1), np.uint8(layer.zero_point))
+
+    def _multiply(self, rows: str, layer: Linear) -> str:
+        if not isinstance(layer, IntegerLinear):
+            return self.op("Gemm", rows, self._floats(layer.weight), self._floats(layer.bias))
+        left = (rows, np.float32(1), np.uint8(layer.zero_point))
+        right = (layer.weight, layer.scale, np.zeros(len(layer.scale), np.int8))
+        return self.graph.runtime_op("QGemm", *left, *right, layer.bias)
+
+    def _narrow(self, rows: str) -> str:
+        return self.graph.cast(rows, np.float16) if self.half else rows
+
+    def _add(self, tokens: str, update: str) -> str:
+        return self.op("Add", tokens, self.graph.cast(update, np.float32) if self.half else update)
+
+    def _floats(self, array: np.ndarray) -> np.ndarray:
+        return array.astype(np.float16 if self.half else np.float32)

@@ -1,34 +1,52 @@
 """Export's check of itself: from image files, ONNX Runtime must agree with torch."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
-import onnxruntime
 import torch
 
+from sptnet.export.network import build_network, build_probe
+from sptnet.export.weights import Weights
 from sptnet.formats.errors import UserError
-from sptnet.formats.images import decode
+from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import INPUT
+from sptnet.inference.session import open_network, relative_errors
 from sptnet.training.encoder import Encoder
 
 TOLERANCE = 1e-3
+_HALF_TOLERANCE = 2e-2
+_HALF_LIMIT = float(np.finfo(np.float16).max) / 4
 
 
-def relative_errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
-
-
-def check_parity(network: bytes, encoder: Encoder, images: Sequence[Path]) -> float:
+def check_parity(network: bytes, encoder: Encoder, pixels: Pixels) -> float:
     """Return the largest relative error of an embedding, or fail if it is too large or NaN."""
-    pixels = np.stack([decode(path, encoder.image_size) for path in images])
     with torch.inference_mode():
         expected = encoder(torch.from_numpy(pixels)).numpy()
-    session = onnxruntime.InferenceSession(network, providers=["CPUExecutionProvider"])
-    found = session.run(None, {INPUT: pixels})[0]
+    (found,) = _run(network, pixels)
     if not (np.isfinite(expected).all() and np.isfinite(found).all()):
         raise UserError("The model gives NaN. Export an earlier --stage, or train again.")
     error = float(relative_errors(found, expected).max())
     if not error <= TOLERANCE:
         raise UserError(f"The ONNX model differs from torch by {error:.2%}, so none was written.")
     return error
+
+
+def fits_half(weights: Weights, pixels: Pixels) -> bool:
+    """Say whether the fp16 network gives the same embeddings, with room to spare in every layer.
+
+    A CPU does some of fp16's work in fp32, so the values' sizes are checked apart.
+    """
+    expected, *inputs = _run(build_probe(weights), pixels)
+    layers = (
+        layer
+        for block in weights.blocks[:-1]
+        for layer in (block.qkv, block.attention_out, block.mlp_in, block.mlp_out)
+    )
+    for rows, layer in zip(inputs, layers, strict=True):
+        values = (rows, layer.weight, rows @ layer.weight + layer.bias)
+        if not max(abs(array).max() for array in values) < _HALF_LIMIT:
+            return False
+    (found,) = _run(build_network(weights, half=True), pixels)
+    return bool(relative_errors(found, expected).max() <= _HALF_TOLERANCE)
+
+
+def _run(network: bytes, pixels: Pixels) -> list[np.ndarray]:
+    return open_network(network).run(None, {INPUT: pixels})

@@ -1,9 +1,10 @@
 """A vision transformer as plain arrays, with everything constant already multiplied out."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
+from PIL import Image
 
 Activation = Literal["gelu", "tanh_gelu", "quick_gelu"]
 
@@ -14,6 +15,23 @@ class Linear:
 
     weight: np.ndarray
     bias: np.ndarray
+
+    def columns(self, part: slice) -> Self:
+        return replace(self, weight=self.weight[:, part], bias=self.bias[part])
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerLinear(Linear):
+    """y = (round(x * gain) @ weight + bias) * scale, with 8-bit factors and 32-bit sums."""
+
+    scale: np.ndarray
+    zero_point: int
+    """The byte that stands for an input of zero."""
+    gain: np.ndarray | None = None
+    """None where the layer before has applied it already."""
+
+    def columns(self, part: slice) -> Self:
+        return replace(super().columns(part), scale=self.scale[part])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +80,11 @@ class Weights:
     @property
     def dim(self) -> int:
         return self.prefix.shape[1]
+
+    def with_grid(self, grid: int) -> Self:
+        """Return the same network for pictures of `grid` patches a side."""
+        planes = [
+            Image.fromarray(plane).resize((grid, grid), Image.Resampling.BICUBIC)
+            for plane in np.ascontiguousarray(self.positions.transpose(2, 0, 1))
+        ]
+        return replace(self, positions=np.dstack([np.asarray(plane) for plane in planes]))

@@ -15,6 +15,8 @@ DESCRIPTION = "model.json"
 NETWORK = "model.onnx"
 CATALOG = "catalog.safetensors"
 SAMPLES = "samples.safetensors"
+GPU_NETWORK = "model-gpu.onnx"
+ORIGINS = "origins.json"
 
 # The network takes (batch, size, size, 3) bytes, normalises them itself, and gives (batch, dim).
 INPUT = "pixels"
@@ -42,8 +44,8 @@ class ModelFolder:
 
     @classmethod
     def describe(cls, path: Path, image_size: int, about: dict[str, Any]) -> Self:
-        """Complete a folder that holds the network, the catalog and the samples."""
-        checksums = {name: _checksum(path / name) for name in (NETWORK, CATALOG, SAMPLES)}
+        """Complete a folder that holds at least the network, the catalog and the samples."""
+        checksums = {file.name: _checksum(file) for file in sorted(path.iterdir())}
         folder = cls(path, image_size, RESIZE, checksums, about)
         fields = {name: value for name, value in asdict(folder).items() if name != "path"}
         write_description(path / DESCRIPTION, FORMAT_VERSION, fields)

@@ -1,5 +1,6 @@
 """From images to embeddings, with decoding overlapped with the network."""
 
+import os
 import threading
 import time
 from collections import deque
@@ -14,14 +15,18 @@ from numpy.typing import NDArray
 
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError
-from sptnet.formats.images import ImageSource
-from sptnet.formats.model_folder import NETWORK, ModelFolder
+from sptnet.formats.images import ImageSource, open_encoded
+from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.decoders import Decoded, Decoder, IsolatedDecoder
 from sptnet.inference.devices import Device
-from sptnet.inference.session import Session
+from sptnet.inference.repeats import Repeats
+from sptnet.inference.session import open_session
 
-# Called with a stage ("decode" or "embed"), the images it took at once, and its seconds.
+# Called with a stage ("decode", "embed" or "repeat"), the images it took at once, and its seconds.
 StageObserver = Callable[[str, int, float], None]
+
+_MOST_DECODERS = 32
+_MOST_HASHED_FILE_BYTES = 2**26
 
 
 class Embedded(NamedTuple):
@@ -30,6 +35,12 @@ class Embedded(NamedTuple):
     embedding: NDArray[np.float32] | None
     copy: bytes | None = None
     reason: str | None = None
+
+
+class _Job(NamedTuple):
+    decoded: Decoded
+    future: Future[Embedded]
+    key: bytes | None
 
 
 class Embedder:
@@ -42,18 +53,20 @@ class Embedder:
         *,
         isolate_decoding: bool = False,
         copy_size: int | None = None,
+        answer_repeats: bool = True,
         observe: StageObserver = lambda stage, images, seconds: None,
     ) -> None:
-        self._session = Session(model.verified(NETWORK), device)
+        self._session = open_session(model, device)
         self.provider = self._session.provider
         self.window = max(128, 4 * self._session.lanes * self._session.batch_size)
         self._observe = observe
+        self._repeats = Repeats[Embedded]() if answer_repeats else None
         self._encoded: SimpleQueue[tuple[ImageSource, Future[Embedded]] | None] = SimpleQueue()
-        self._decoded: SimpleQueue[tuple[Decoded, Future[Embedded]] | None] = SimpleQueue()
+        self._decoded: SimpleQueue[_Job | None] = SimpleQueue()
         kind = IsolatedDecoder if isolate_decoding else Decoder
         self._decoders = [
             _start(self._decode_loop, kind(model.image_size, copy_size))
-            for _ in range(min(usable_cpus(), 16))
+            for _ in range(min(usable_cpus(), _MOST_DECODERS))
         ]
         self._lanes = [_start(self._network_loop) for _ in range(self._session.lanes)]
 
@@ -91,14 +104,19 @@ class Embedder:
     def _decode_loop(self, decoder: Decoder) -> None:
         while job := self._encoded.get():
             source, future = job
-            started = time.perf_counter()
+            started, stage = time.perf_counter(), "decode"
             try:
-                self._decoded.put((decoder.decode(source), future))
+                source, key = (source, None) if self._repeats is None else _with_key(source)
+                if key and self._repeats and (known := self._repeats.get(key)):
+                    stage = "repeat"
+                    future.set_result(known)
+                else:
+                    self._decoded.put(_Job(decoder.decode(source), future, key))
             except BadImageError as error:
                 future.set_result(Embedded(None, reason=str(error)))
             except Exception as error:
                 future.set_exception(error)
-            self._observe("decode", 1, time.perf_counter() - started)
+            self._observe(stage, 1, time.perf_counter() - started)
         self._encoded.put(None)
         decoder.close()
 
@@ -115,20 +133,33 @@ class Embedder:
             self._run(batch)
         self._decoded.put(None)
 
-    def _run(self, batch: list[tuple[Decoded, Future[Embedded]]]) -> None:
+    def _run(self, batch: list[_Job]) -> None:
         started = time.perf_counter()
         try:
-            embeddings = self._session.run(np.stack([decoded.pixels for decoded, _ in batch]))
+            embeddings = self._session.run(np.stack([job.decoded.pixels for job in batch]))
         except Exception as error:
-            for _, future in batch:
-                future.set_exception(error)
+            for job in batch:
+                job.future.set_exception(error)
             return
         self._observe("embed", len(batch), time.perf_counter() - started)
-        for (decoded, future), embedding in zip(batch, embeddings, strict=True):
-            if np.isfinite(embedding).all():
-                future.set_result(Embedded(embedding, decoded.copy))
-            else:
+        for (decoded, future, key), embedding in zip(batch, embeddings, strict=True):
+            if not np.isfinite(embedding).all():
                 future.set_result(Embedded(None, reason="the network gave no finite embedding"))
+                continue
+            # The row is copied so that it holds on to neither its batch nor the runtime's arena.
+            embedded = Embedded(embedding.copy(), decoded.copy)
+            if key and self._repeats:
+                self._repeats.put(key, embedded, embedding.nbytes + len(decoded.copy or b""))
+            future.set_result(embedded)
+
+
+def _with_key(source: ImageSource) -> tuple[ImageSource, bytes | None]:
+    """A file is read once, so that the bytes that are hashed are those that are decoded."""
+    if isinstance(source, str | os.PathLike):
+        with open_encoded(source) as file, suppress(OSError):  # The decoder will give the reason.
+            if os.fstat(file.fileno()).st_size <= _MOST_HASHED_FILE_BYTES:
+                source = file.read()
+    return source, Repeats.key(source) if isinstance(source, bytes) else None
 
 
 def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:

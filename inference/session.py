@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,40 +10,69 @@ from numpy.typing import NDArray
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import Pixels
-from sptnet.formats.model_folder import INPUT, OUTPUT
+from sptnet.formats.model_folder import INPUT, NETWORK, OUTPUT, ModelFolder
 from sptnet.inference.devices import Device
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 log = logging.getLogger(__name__)
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-class Session:
+class Session(Protocol):
     """Runs the network. Up to `lanes` threads may call `run`, with up to `batch_size` images."""
 
-    def __init__(self, network: Path, device: str = Device.AUTO) -> None:
-        import onnxruntime
+    provider: str
+    lanes: int
+    batch_size: int
 
-        if device not in list(Device):
-            raise UserError(f"The device must be auto, cpu or cuda, not {device!r}.")
-        try_cuda = device != Device.CPU and CUDA in onnxruntime.get_available_providers()
-        if try_cuda:
-            onnxruntime.preload_dlls()
-        options = onnxruntime.SessionOptions()
-        # Single-threaded runs side by side beat one run on all cores.
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            network, options, providers=[CUDA, CPU] if try_cuda else [CPU]
-        )
-        # CUDA is listed as available even where the session then falls back to the CPU.
-        self.provider: str = self._session.get_providers()[0]
-        if device == Device.CUDA and self.provider != CUDA:
-            raise UserError(
-                "ONNX Runtime did not get CUDA. It needs an NVIDIA GPU, its driver and the "
-                '"gpu" extra without the "cpu" one. Use --device cpu to go on without.'
-            )
-        self.lanes, self.batch_size = (usable_cpus(), 4) if self.provider == CPU else (2, 64)
-        log.info("ONNX Runtime runs on %s", self.provider)
+    def run(self, pixels: Pixels) -> NDArray[np.float32]: ...
+
+
+class CpuSession:
+    """Single-threaded runs side by side beat one run on all cores."""
+
+    provider = CPU
+    batch_size = 1
+
+    def __init__(self, model: ModelFolder) -> None:
+        self.lanes = usable_cpus()
+        self._session = open_network(model.verified(NETWORK))
 
     def run(self, pixels: Pixels) -> NDArray[np.float32]:
         return self._session.run([OUTPUT], {INPUT: pixels})[0]
+
+
+def open_session(model: ModelFolder, device: str = Device.AUTO) -> Session:
+    import onnxruntime
+
+    if device not in list(Device):
+        raise UserError(f"The device must be auto, cpu or cuda, not {device!r}.")
+    cpu = CpuSession(model)
+    gpu = None
+    if device != Device.CPU and CUDA in onnxruntime.get_available_providers():
+        from sptnet.inference.gpu import open_gpu
+
+        gpu = open_gpu(model, cpu)
+    if device == Device.CUDA and gpu is None:
+        raise UserError(
+            "ONNX Runtime did not get CUDA. It needs an NVIDIA GPU, its driver and the "
+            '"gpu" extra without the "cpu" one. Use --device cpu to go on without.'
+        )
+    session: Session = gpu or cpu
+    log.info("ONNX Runtime runs on %s", session.provider)
+    return session
+
+
+def open_network(network: Path | bytes, provider: Any = CPU, *others: Any) -> "InferenceSession":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(network, options, providers=[provider, *others])
+
+
+def relative_errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)

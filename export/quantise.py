@@ -1,0 +1,83 @@
+"""Static INT8. Every scale is fixed at export, so an image's batch cannot change its answer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sptnet.export.calibration import Range
+from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
+
+# Rounding a little more coarsely costs far less than clipping one of a ViT's huge activations.
+_HEADROOM = 1.1
+# Without VNNI, x86 adds two neighbouring products in 16 bits, which hold 255 x 128 and no more.
+PAIR_LIMIT = 128
+
+
+def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
+    """The last block stays in fp32: it sees one token, and it is the one that training tunes."""
+    blocks = [_block(block, ranges) for block in weights.blocks[:-1]]
+    return replace(weights, blocks=(*blocks, weights.blocks[-1]))
+
+
+def _block(block: Block, ranges: Iterator[Range]) -> Block:
+    """Each layer's input is shifted and scaled by the layer before, where that is linear."""
+    to_qkv, to_attention_out, to_mlp_in, to_mlp_out = (next(ranges) for _ in range(4))
+
+    # Attention averages the values, so their gain and shift pass through it.
+    gain, shift, attention_out = _centred(block.attention_out, to_attention_out)
+    gains = np.concatenate([np.ones(2 * len(gain), np.float32), gain])
+    shifts = np.concatenate([np.zeros(2 * len(gain), np.float32), shift])
+    qkv = Linear(block.qkv.weight * gains, block.qkv.bias * gains + shifts)
+
+    attention_norm, qkv = _after_norm(block.attention_norm, qkv, to_qkv)
+    mlp_norm, mlp_in = _after_norm(block.mlp_norm, block.mlp_in, to_mlp_in)
+    mlp_out = _after_activation(block.mlp_out, to_mlp_out)
+    return Block(attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out)
+
+
+def _after_norm(norm: Norm, layer: Linear, seen: Range) -> tuple[Norm, IntegerLinear]:
+    gain, shift, rounded = _centred(layer, seen)
+    return Norm(norm.gain * gain, norm.shift * gain + shift, norm.epsilon), rounded
+
+
+def _centred(layer: Linear, seen: Range) -> tuple[np.ndarray, np.ndarray, IntegerLinear]:
+    """Return the gain and the shift that the input needs, and the layer that takes it then."""
+    gain = 127 / _limits(layer, (seen.high - seen.low) / 2)
+    shift = -gain * (seen.high + seen.low) / 2
+    return gain, shift, _round(layer, seen, gain, shift, zero_point=128)
+
+
+def _after_activation(layer: Linear, seen: Range) -> IntegerLinear:
+    # A neuron that stayed silent may fire for a new class, so it gets the room of a typical one.
+    reach = np.maximum(seen.high, max(np.median(seen.high), 0.1))
+    limits, dip = _limits(layer, reach), max(-seen.low.min(), 0)
+    zero_point = int(np.ceil(255 * dip / (limits.min() + dip)))
+    gain = (255 - zero_point) / limits
+    return replace(_round(layer, seen, gain, np.zeros_like(gain), zero_point), gain=gain)
+
+
+def _limits(layer: Linear, reach: np.ndarray) -> np.ndarray:
+    """Return how far each channel may go, sharing the rounding error with the weights.
+
+    This is SmoothQuant (Xiao et al., 2023) at a strength of one half.
+    """
+    reach = np.maximum(reach, 1e-3 * reach.mean() + 1e-12)
+    relative = layer.weight / (np.linalg.norm(layer.weight, axis=0) + 1e-30)
+    influence = np.linalg.norm(relative, axis=1)
+    limits = np.sqrt(reach / (influence + 1e-3 * influence.mean() + 1e-12))
+    return _HEADROOM * limits * (reach / limits).max()
+
+
+def _round(
+    layer: Linear, seen: Range, gain: np.ndarray, shift: np.ndarray, zero_point: int
+) -> IntegerLinear:
+    weight = layer.weight / gain[:, None]
+    output = seen.mean @ layer.weight + layer.bias
+    pairs = np.add.reduceat(weight, np.arange(0, len(weight), 2))
+    scale = np.maximum(abs(weight).max(axis=0) / 127, abs(pairs).max(axis=0) / (PAIR_LIMIT - 1))
+    scale = np.maximum(scale, abs(output) / 2**29 + 1e-30)  # The bias must fit 32 bits.
+    integers = np.rint(weight / scale)
+    # The bias makes up for the rounding, so that the mean input gives the right output.
+    bias = np.rint(output / scale - (seen.mean * gain + shift) @ integers)
+    return IntegerLinear(integers.astype(np.int8), bias.astype(np.int32), scale, zero_point)

@@ -1,0 +1,107 @@
+"""The networks that export can choose from: INT8, on fewer and fewer pixels."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sptnet.export.calibration import calibrate
+from sptnet.export.network import build_network
+from sptnet.export.quantise import quantise
+from sptnet.export.weights import Weights
+from sptnet.formats.cpus import usable_cpus
+from sptnet.formats.errors import BadImageError, UserError
+from sptnet.formats.images import Pixels, read_picture, to_pixels
+from sptnet.formats.model_folder import INPUT, OUTPUT
+from sptnet.formats.progress import progress
+from sptnet.inference.session import open_network, relative_errors
+
+# Shares of the trained side. Known classes cannot show how much detail a new class will need,
+# so the second list is only for pictures so small that they lose none.
+_SIDES = (16 / 16, 14 / 16, 13 / 16, 12 / 16)
+_SIDES_FOR_SMALL_PICTURES = (10 / 16, 8 / 16)
+_CALIBRATION_IMAGES = 32
+_CHECK_IMAGES = 8
+_MOST_ROUNDING_ERROR = 0.1
+
+
+class Variant:
+    def __init__(self, weights: Weights, rounded: Weights | None = None) -> None:
+        self.weights = weights
+        """In fp32, even if the network is `rounded` to INT8."""
+        self.name = f"{'INT8' if rounded else 'fp32'}, {weights.image_size} px"
+        self.network = build_network(rounded or weights)
+        self._session = open_network(self.network)
+        self._embedded: dict[Path, np.ndarray] = {}
+
+    def run(self, pixels: Pixels) -> np.ndarray:
+        return self._session.run([OUTPUT], {INPUT: pixels[None]})[0][0]
+
+    def embed(self, paths: Sequence[Path]) -> np.ndarray:
+        """Embed image files as a stream would, each only once."""
+        if new := [path for path in paths if path not in self._embedded]:
+            with ThreadPoolExecutor(usable_cpus()) as threads:
+                found = progress(threads.map(self._embed_file, new), self.name, len(new))
+                self._embedded.update(zip(new, found, strict=True))
+        embeddings = np.stack([self._embedded[path] for path in paths])
+        if not np.isfinite(embeddings).all():
+            raise UserError(f"The {self.name} network gives NaN. Export with --exact.")
+        return embeddings
+
+    @cached_property
+    def images_per_second(self) -> float:
+        """On one core, whatever else the machine is doing."""
+        grey = np.full((self.weights.image_size, self.weights.image_size, 3), 128, np.uint8)
+        seconds = []
+        for _ in range(8):
+            started = time.thread_time()
+            self.run(grey)
+            seconds.append(time.thread_time() - started)
+        return 1 / max(float(np.median(seconds)), 1e-6)
+
+    def _embed_file(self, path: Path) -> np.ndarray:
+        return self.run(read_pixels([path], self.weights.image_size)[0])
+
+
+def faster_variants(exact: Variant, paths: Sequence[Path]) -> Iterator[Variant]:
+    """Yield variants from the slowest to the fastest, calibrated on some of the images."""
+    weights, size = exact.weights, exact.weights.image_size
+    chosen = np.random.default_rng(0).permutation(len(paths))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
+    pictures = [_read(paths[row], size) for row in chosen]
+    pixels = [to_pixels(picture, size) for picture in pictures]
+    rounded = _rounded(exact, pixels[_CHECK_IMAGES:], pixels[:_CHECK_IMAGES])
+    longest = max(max(picture.size) for picture in pictures)
+    sides = [*_SIDES, *(side for side in _SIDES_FOR_SMALL_PICTURES if side * size >= longest)]
+    for grid in sorted({max(1, round(side * weights.grid)) for side in sides}, reverse=True):
+        yield Variant(weights.with_grid(grid), rounded.with_grid(grid))
+
+
+def _rounded(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
+    """On flat, faint pictures the first block makes most of the error, and is then spared."""
+    weights = exact.weights
+    rounded = quantise(weights, calibrate(weights, calibration))
+    found, expected = (
+        np.stack([variant.run(pixels) for pixels in check])
+        for variant in (Variant(weights, rounded), exact)
+    )
+    if relative_errors(found, expected).mean() <= _MOST_ROUNDING_ERROR:
+        return rounded
+    return replace(rounded, blocks=(weights.blocks[0], *rounded.blocks[1:]))
+
+
+def read_pixels(paths: Sequence[Path], size: int) -> Pixels:
+    return np.stack([to_pixels(_read(path, size), size) for path in paths])
+
+
+def _read(path: Path, size: int) -> Image.Image:
+    try:
+        return read_picture(path, size)
+    except BadImageError as error:
+        raise UserError(
+            f"{path} was trained on, but now: {error}. Put it back, or export with --exact."
+        ) from error

@@ -1,0 +1,125 @@
+"""The network on a GPU: bytes go up into bound buffers, at a few batch sizes that are warm."""
+
+import logging
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from sptnet.formats.images import Pixels
+from sptnet.formats.model_folder import GPU_NETWORK, INPUT, NETWORK, OUTPUT, ModelFolder
+from sptnet.inference.drawings import drawings
+from sptnet.inference.session import CUDA, CpuSession, open_network, relative_errors
+
+log = logging.getLogger(__name__)
+
+TENSORRT = "TensorrtExecutionProvider"
+# A GPU tunes its kernels anew for each shape, so a batch is padded to one of these.
+BATCH_SIZES = (1, 8, 32, 64)
+_TOLERANCE = 0.03
+
+
+class _Buffer:
+    def __init__(
+        self, session: onnxruntime.InferenceSession, shape: list[int], memory: str
+    ) -> None:
+        self._session = session
+        self._staged = np.zeros(shape, np.uint8)
+        self._input = onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, np.uint8, memory)
+        self._binding = session.io_binding()
+        self._binding.bind_ortvalue_input(INPUT, self._input)
+        self._binding.bind_output(OUTPUT, memory)
+
+    def run(self, pixels: Pixels) -> NDArray[np.float32]:
+        self._staged[: len(pixels)] = pixels
+        self._input.update_inplace(self._staged)
+        self._binding.synchronize_inputs()
+        self._session.run_with_iobinding(self._binding)
+        return self._binding.copy_outputs_to_cpu()[0][: len(pixels)]
+
+
+class BoundSession:
+    """One lane copies while the other computes. An image that overflows fp16 goes to the CPU."""
+
+    lanes = 2
+    batch_size = BATCH_SIZES[-1]
+
+    def __init__(
+        self, session: onnxruntime.InferenceSession, size: int, memory: str, cpu: CpuSession
+    ) -> None:
+        self.provider: str = session.get_providers()[0]
+        self._cpu = cpu
+        self._idle: SimpleQueue[dict[int, _Buffer]] = SimpleQueue()
+        for _ in range(self.lanes):
+            lane = {n: _Buffer(session, [n, size, size, 3], memory) for n in BATCH_SIZES}
+            for buffer in lane.values():
+                buffer.run(np.zeros((1, size, size, 3), np.uint8))
+            self._idle.put(lane)
+
+    def run(self, pixels: Pixels) -> NDArray[np.float32]:
+        embeddings = self.run_on_device(pixels)
+        if (overflown := ~np.isfinite(embeddings).all(axis=1)).any():
+            embeddings[overflown] = self._cpu.run(pixels[overflown])
+        return embeddings
+
+    def run_on_device(self, pixels: Pixels) -> NDArray[np.float32]:
+        lane = self._idle.get()
+        try:
+            return lane[min(n for n in BATCH_SIZES if n >= len(pixels))].run(pixels)
+        finally:
+            self._idle.put(lane)
+
+
+def open_gpu(model: ModelFolder, cpu: CpuSession) -> BoundSession | None:
+    """Return a session on TensorRT where it is installed, or else on CUDA, if either works."""
+    onnxruntime.preload_dlls()
+    half = model.about.get("gpu_precision") == "fp16"
+    cuda = (CUDA, {"use_tf32": int(half)})
+    choices: list[list[Any]] = [[cuda]]
+    if half:
+        with suppress(ImportError, OSError):
+            import tensorrt  # noqa: F401 (loads the libraries that ONNX Runtime looks for)
+
+            choices.insert(0, [(TENSORRT, _tensorrt_options(model.image_size)), cuda])
+    return first_that_works(model, cpu, choices, "cuda")
+
+
+def first_that_works(
+    model: ModelFolder, cpu: CpuSession, choices: list[list[Any]], memory: str
+) -> BoundSession | None:
+    """Try lists of providers in turn. One works if it gives the embeddings that the CPU does."""
+    network = model.verified(GPU_NETWORK if GPU_NETWORK in model.checksums else NETWORK)
+    pixels = np.stack(list(drawings(2, model.image_size)))
+    expected = open_network(network).run([OUTPUT], {INPUT: pixels})[0]
+    for providers in choices:
+        name = providers[0][0]
+        try:
+            session = open_network(network, *providers)
+            # A provider is listed as available even where the session then falls back.
+            if session.get_providers()[0] != name:
+                continue
+            bound = BoundSession(session, model.image_size, memory, cpu)
+            error = relative_errors(bound.run_on_device(pixels), expected).max()
+        except Exception as failure:  # ONNX Runtime's errors share no base class.
+            log.warning("Not using %s: %s", name, failure)
+            continue
+        if error <= _TOLERANCE:
+            return bound
+        log.warning(
+            "Not using %s: its embeddings differ from the CPU's by %.1f%%", name, 100 * error
+        )
+    return None
+
+
+def _tensorrt_options(size: int) -> dict[str, Any]:
+    smallest, largest = (f"{INPUT}:{n}x{size}x{size}x3" for n in (1, BATCH_SIZES[-1]))
+    return {
+        "trt_fp16_enable": True,
+        "trt_layer_norm_fp32_fallback": True,
+        "trt_profile_min_shapes": smallest,
+        "trt_profile_opt_shapes": largest,
+        "trt_profile_max_shapes": largest,
+    }

@@ -1,0 +1,65 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sptnet.discovery.settings import DiscoverySettings
+from sptnet.export import sampling
+from sptnet.export.jury import Jury, can_judge
+
+CLASSES = np.repeat(np.arange(18), [8] * 6 + [40] * 12)
+LABELS = [f"class-{number}" for number in CLASSES]
+RANDOM = np.random.default_rng(0)
+EXACT = (RANDOM.normal(size=(18, 32))[CLASSES] + RANDOM.normal(0, 0.6, (528, 32))).astype("f4")
+NOISE = RANDOM.normal(size=EXACT.shape).astype("f4")
+
+
+def jury_of(judged):
+    return Jury(EXACT, LABELS, judged, sampling.in_rare_classes(LABELS), DiscoverySettings())
+
+
+@pytest.fixture(scope="module")
+def jury():
+    return jury_of(np.ones(len(EXACT), bool))
+
+
+def test_a_harmless_change_passes_however_far_it_moves_the_embeddings(jury):
+    rotation = np.linalg.qr(NOISE[:32])[0]
+    assert jury.judge((EXACT + 0.03 * NOISE) @ rotation).passes
+
+
+def test_a_harmful_change_fails(jury):
+    verdict = jury.judge(EXACT + 0.6 * NOISE)
+    assert not verdict.passes and verdict.retrieval.mean < -1
+
+
+def test_harm_to_rare_classes_alone_fails(jury):
+    verdict = jury.judge(EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None])
+    assert not verdict.passes
+    assert verdict.trials["rare"].mean < 3 * verdict.trials["all"].mean < 0
+
+
+def test_a_few_unchanged_answers_prove_nothing():
+    few = np.arange(len(EXACT)) % 7 == 0
+    assert not can_judge(LABELS, few)
+    assert not jury_of(few).judge(EXACT).passes
+
+
+def test_one_class_or_single_images_cannot_be_judged():
+    everything = np.ones(300, bool)
+    assert not can_judge(["a"] * 300, everything)
+    assert not can_judge([str(number) for number in range(300)], everything)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(1, 400), min_size=2, max_size=60), st.integers(0, 3000))
+def test_samples_are_bounded_and_spare_rare_classes(sizes, unlabelled):
+    labels = [str(n) for n, size in enumerate(sizes) for _ in range(size)] + [None] * unlabelled
+    kept = Counter(labels[row] for row in sampling.for_catalog(labels, 500))
+    assert all(kept[str(n)] >= min(size, 16) for n, size in enumerate(sizes))
+    assert kept.total() <= 500 + 16 * (len(sizes) + 1)
+
+    trial = [labels[row] for row in sampling.for_trials(labels, np.ones(len(labels), bool), 500)]
+    assert None not in trial and min(sum(sizes), 400) <= len(trial) <= 500

@@ -1,0 +1,96 @@
+import json
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import toy_world
+from commands import refusal, run
+
+from sptnet.formats.errors import UserError
+from sptnet.formats.model_folder import GPU_NETWORK, INPUT
+from sptnet.inference import gpu
+from sptnet.inference.drawings import drawings
+from sptnet.inference.embedder import Embedder
+from sptnet.inference.repeats import Repeats
+from sptnet.inference.session import CPU, CUDA, CpuSession, open_network, relative_errors
+
+
+def bound_on_the_cpu(model, *choices):
+    """The GPU's code path, with the CPU as its device."""
+    return gpu.first_that_works(model, CpuSession(model), [*choices, [(CPU, {})]], "cpu")
+
+
+def test_bound_buffers_give_each_image_its_own_embedding(fast_model):
+    session = bound_on_the_cpu(fast_model)
+    pixels = np.stack(list(drawings(64, fast_model.image_size)))
+    expected = open_network(fast_model.verified(GPU_NETWORK)).run(None, {INPUT: pixels})[0]
+    parts = [slice(64), slice(3, 4), slice(9, 14), slice(20, 28), slice(5, 38), slice(1, 3)] * 2
+    with ThreadPoolExecutor(session.lanes) as lanes:
+        found = list(lanes.map(session.run, [pixels[part] for part in parts]))
+    for part, embeddings in zip(parts, found, strict=True):
+        assert relative_errors(embeddings, expected[part]).max() < 2e-3
+    assert relative_errors(expected, CpuSession(fast_model).run(pixels)).max() < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_is_not_obtained_is_passed_over(fast_model):
+    assert bound_on_the_cpu(fast_model, [("NoSuchProvider", {})]).provider == CPU
+
+
+def test_a_device_that_gives_other_embeddings_is_not_used(fast_model, monkeypatch, caplog):
+    run_rightly = gpu.BoundSession.run_on_device
+    monkeypatch.setattr(gpu.BoundSession, "run_on_device", lambda *both: 1.1 * run_rightly(*both))
+    assert bound_on_the_cpu(fast_model) is None
+    assert "differ from the CPU's" in caplog.text
+
+
+def test_an_image_that_overflows_on_the_device_is_embedded_on_the_cpu(fast_model, monkeypatch):
+    session = bound_on_the_cpu(fast_model)
+    pixels = np.stack(list(drawings(3, fast_model.image_size)))
+    on_device = session.run(pixels)
+    on_device[1] = np.nan
+    monkeypatch.setattr(session, "run_on_device", lambda _: on_device.copy())
+    on_cpu = CpuSession(fast_model).run(pixels[1:2])[0]
+    np.testing.assert_array_equal(session.run(pixels), [on_device[0], on_cpu, on_device[2]])
+
+
+def test_cuda_is_obtained_or_refused(model):
+    try:
+        with Embedder(model, "cuda") as embedder:
+            assert embedder.provider in (CUDA, gpu.TENSORRT)
+    except UserError as error:
+        assert "did not get CUDA" in str(error)
+
+
+def test_a_repeat_is_known_by_its_content_and_not_by_its_name(model, tmp_path):
+    stages, path = Counter(), tmp_path / "a.png"
+    first, second = toy_world.picture(0, 500), toy_world.picture(1, 500)
+    with Embedder(
+        model, copy_size=16, observe=lambda stage, *_: stages.update([stage])
+    ) as embedder:
+        outcomes = [embedder.submit(first).result()]
+        for content in (first, second):
+            path.write_bytes(content)
+            outcomes.append(embedder.submit(path).result())
+    assert stages == {"decode": 2, "embed": 2, "repeat": 1}
+    np.testing.assert_array_equal(outcomes[0].embedding, outcomes[1].embedding)
+    assert outcomes[0].copy == outcomes[1].copy != outcomes[2].copy
+
+
+def test_repeats_keep_the_most_recently_used_within_their_bytes():
+    repeats = Repeats(most_bytes=35_000)
+    for key in (b"a", b"b", b"c", b"a", b"d"):
+        if repeats.get(key) is None:
+            repeats.put(key, key, 10_000)
+    assert [repeats.get(key) for key in (b"a", b"b", b"c", b"d")] == [b"a", None, b"c", b"d"]
+
+
+def test_bench_measures_the_readable_images(model, tmp_path):
+    (tmp_path / "broken.png").write_bytes(b"not a picture")
+    assert "readable image" in refusal("bench", model.path, tmp_path)
+    toy_world.write_pictures(tmp_path, range(5))
+    found = json.loads(run("bench", model.path, tmp_path, "--seconds", 0.2, "--json").stdout)
+    assert found["images"] == 5 and found["images_per_second"] > 0
+    assert set(found["stage_ms"]) == {"decode", "embed", "assign"}
+    assert 0 < found["half_load_ms"]["p50"] <= found["half_load_ms"]["p99"]
