@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from sptnet.cli.bench import bench
 from sptnet.cli.classes import classes
 from sptnet.cli.demo import demo
 from sptnet.cli.evaluate import evaluate, split
@@ -47,6 +48,7 @@ app.command()(review)
 app.add_typer(classes, name="classes")
 app.command()(labels)
 app.command()(backup)
+app.command()(bench)
 
 
 @app.callback()

@@ -1,0 +1,120 @@
+"""Throughput, latency and time per stage, on a user's own images and machine."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice, takewhile
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from sptnet.formats.cpus import usable_cpus
+from sptnet.formats.errors import BadImageError, UserError
+from sptnet.formats.images import open_encoded
+from sptnet.formats.model_folder import ModelFolder
+from sptnet.inference.embedder import Embedded, Embedder
+from sptnet.inference.recognizer import starting_catalog
+from sptnet.inference.results import Answer, answer
+
+_MOST_IMAGES = 256
+_MOST_BYTES = 2**28
+_ANSWERED_TOGETHER = 32
+
+
+@dataclass(frozen=True)
+class Measurements:
+    provider: str
+    cpus: int
+    images: int
+    images_per_second: float
+    half_load_ms: dict[str, float]
+    """Percentiles of the time from arrival to answer."""
+    stage_ms: dict[str, float]
+    """The median for an image that has the machine to itself."""
+
+
+def measure(
+    model: ModelFolder,
+    files: Sequence[Path],
+    seconds: float,
+    make_embedder: Callable[..., Embedder],
+) -> Measurements:
+    """Spend `seconds` at full load, and as long at half load. Repeats are embedded anew."""
+    stages: dict[str, list[float]] = defaultdict(list)
+    answers = partial(answer, catalog=starting_catalog(model), model=model.id)
+    with (
+        threadpool_limits(1),
+        make_embedder(
+            answer_repeats=False, observe=lambda stage, _, took: stages[stage].append(took)
+        ) as embedder,
+    ):
+        encoded = list(_sample(files))
+        embedded = zip(encoded, embedder.embed(encoded), strict=True)
+        images = [image for image, outcome in embedded if outcome.reason is None]
+        if not images:
+            raise UserError("None of the files that were tried is a readable image.")
+        stages.clear()
+        for image in images[:32]:
+            outcome = embedder.submit(image).result()
+            started = time.perf_counter()
+            answers([outcome])
+            stages["assign"].append(time.perf_counter() - started)
+        stage_ms = {stage: 1000 * float(np.median(times)) for stage, times in stages.items()}
+        rate = _full_load(embedder, answers, images, seconds)
+        waits = _waits(embedder, answers, images, seconds, rate / 2)
+    percentiles = {f"p{share}": 1000 * float(np.percentile(waits, share)) for share in (50, 99)}
+    return Measurements(embedder.provider, usable_cpus(), len(images), rate, percentiles, stage_ms)
+
+
+def _sample(files: Sequence[Path]) -> Iterator[bytes]:
+    """Read files from all over the list, so that the disk plays no part in the timings."""
+    room = _MOST_BYTES
+    for row in np.random.default_rng(0).permutation(len(files))[:_MOST_IMAGES]:
+        try:
+            with open_encoded(files[row]) as file:
+                content = file.read()
+        except BadImageError:
+            continue
+        yield content
+        if (room := room - len(content)) < 0:
+            return
+
+
+def _full_load(
+    embedder: Embedder,
+    answers: Callable[[list[Embedded]], list[Answer]],
+    images: list[bytes],
+    seconds: float,
+) -> float:
+    started, count = time.perf_counter(), 0
+    supply = takewhile(lambda _: time.perf_counter() < started + seconds, cycle(images))
+    embedded = embedder.embed(supply)
+    while batch := list(islice(embedded, _ANSWERED_TOGETHER)):
+        count += len(answers(batch))
+    return count / (time.perf_counter() - started)
+
+
+def _waits(
+    embedder: Embedder,
+    answers: Callable[[list[Embedded]], list[Answer]],
+    images: list[bytes],
+    seconds: float,
+    rate: float,
+) -> list[float]:
+    """Images arrive at random times, and the clock starts when one is due, even if it is late."""
+
+    def finish(future: Future[Embedded], due: float) -> float:
+        answers([future.result()])
+        return time.perf_counter() - due
+
+    gaps = np.random.default_rng(0).exponential(1 / rate, max(1, round(seconds * rate)))
+    waits = []
+    with ThreadPoolExecutor(1) as answering:
+        for due, image in zip(time.perf_counter() + gaps.cumsum(), cycle(images)):
+            time.sleep(max(0, due - time.perf_counter()))
+            waits.append(answering.submit(finish, embedder.submit(image), due))
+    return [wait.result() for wait in waits]
