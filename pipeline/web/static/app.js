@@ -1,0 +1,103 @@
+// Puts the page together: its views, its bar, and keeping up with a live stream.
+
+import { undo } from "./actions.js";
+import { queue, refresh, setToken, stream } from "./api.js";
+import { classLink } from "./cards.js";
+import { pickClass, textField } from "./dialogs.js";
+import { button, byId, count, empty, fill, h } from "./dom.js";
+import { onKey } from "./keyboard.js";
+import { go, isBusy, start } from "./router.js";
+import { selectNone } from "./selection.js";
+import { classView } from "./views/class.js";
+import { classesView } from "./views/classes.js";
+import { historyView } from "./views/history.js";
+import { lookUp, lookupView } from "./views/lookup.js";
+import { novelView } from "./views/novel.js";
+import { overviewView } from "./views/overview.js";
+
+const POLL_MILLISECONDS = 4000;
+const ROUTES = [
+  [/^\/classes\/(\d+)$/, classView],
+  [/^\/classes$/, classesView],
+  [/^\/novel$/, novelView],
+  [/^\/lookup(?:\/(-?\d+))?$/, lookupView],
+  [/^\/history$/, historyView],
+  [/^/, overviewView],
+];
+
+let reachable = true;
+
+function failure(error) {
+  reachable = error.status !== 0;
+  if (error.status !== 401) {
+    return [empty("Nothing to show here", error.message), h("div.more", button("Try again", null, () => go()))];
+  }
+  const input = textField("Token");
+  input.type = "password";
+  const onsubmit = (event) => {
+    event.preventDefault();
+    setToken(input.value.replace(/^.*#token=|[^!-~]/g, ""));
+    go();
+  };
+  const note = "It is SPTNET_TOKEN, or else in the link that the stream printed when it started.";
+  const open = h("button.primary", "Open");
+  return [empty("This stream needs its token", note), h("form.more", { onsubmit }, input, open)];
+}
+
+function showStatus() {
+  const { overview } = stream;
+  const [state, text, title] = !reachable
+    ? ["lost", "No answer", "The stream does not answer"]
+    : overview?.live
+      ? ["live", "Live", "Decisions reach the workers within seconds"]
+      : ["stopped", "Stopped", "Decisions are saved, and published when the stream starts"];
+  fill(byId("status"), (overview || !reachable) && h(`span.${state}`, { title }, text));
+  fill(byId("awaiting"), queue().length > 0 && count(queue().length));
+  fill(byId("waiting"), overview?.waiting > 0 && count(overview.waiting));
+}
+
+function arrived(path) {
+  const here = `#/${path.split("/")[1]}`;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === here ? "page" : null;
+  }
+  document.title = [document.querySelector("h1")?.textContent, "sptnet"].filter(Boolean).join(" · ");
+  showStatus();
+}
+
+/** Only the overview redraws itself. Elsewhere, images would move from under the pointer. */
+async function poll() {
+  if (!document.hidden && !isBusy() && stream.overview) {
+    reachable = await refresh().then(() => true, () => false);
+    showStatus();
+    if (reachable && stream.overview.live) document.querySelector(".overview")?.redraw();
+  }
+  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+function takeFiles(event, files) {
+  document.body.classList.remove("dropping");
+  if (!files.length) return;
+  event.preventDefault();
+  lookUp([...files]);
+}
+
+byId("undo").addEventListener("click", () => undo());
+byId("help").addEventListener("click", () => byId("keys").showModal());
+byId("keys").addEventListener("click", () => byId("keys").close());
+byId("find").addEventListener("click", async () => {
+  const picked = await pickClass("Find a class", {});
+  if (picked) go(classLink(picked.info.id));
+});
+addEventListener("keydown", onKey);
+addEventListener("dragover", (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  document.body.classList.add("dropping");
+});
+addEventListener("dragleave", (event) => event.relatedTarget ?? takeFiles(event, []));
+addEventListener("drop", (event) => takeFiles(event, event.dataTransfer.files));
+addEventListener("paste", (event) => takeFiles(event, event.clipboardData.files));
+
+await start(ROUTES, { failure, leaving: selectNone, arrived });
+setTimeout(poll, POLL_MILLISECONDS);

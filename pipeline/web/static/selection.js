@@ -1,0 +1,93 @@
+// Grids of images, the selection that they share, and the bar that acts on it.
+
+import * as actions from "./actions.js";
+import { button, byId, count, fill, h, percent } from "./dom.js";
+import { picture } from "./pictures.js";
+import { go } from "./router.js";
+
+const imageOf = new WeakMap();
+const tiles = () => [...document.querySelectorAll(".tile")];
+const isSelected = (tile) => tile.ariaSelected === "true";
+let lastClicked = null;
+
+/** `home` is the class whose page this is, if any. */
+export function grid(images, { home, captions } = {}) {
+  const element = h("div.grid", { role: "listbox", "aria-multiselectable": "true" });
+  element.home = home;
+  element.add = (more) => element.append(...more.map((image) => tile(image, captions)));
+  element.add(images);
+  return element;
+}
+
+/** A grid that fetches its next page on demand. `page(offset)` gives { total, images }. */
+export function pagedGrid(first, page, { shown = [], ...options } = {}) {
+  const seen = new Set(shown.map(({ key }) => key));
+  const element = grid([], options);
+  const more = button("Show more", null, () => page(offset).then(add, complain));
+  const complain = (error) => actions.say(error.message, "error");
+  let offset = 0;
+  function add({ total, images }) {
+    element.add(images.filter(({ key }) => !seen.has(key) && seen.add(key)));
+    offset += images.length;
+    more.hidden = offset >= total;
+  }
+  add(first);
+  return [element, h("div.more", more)];
+}
+
+function tile(image, captions) {
+  const look = () => go(`#/lookup/${image.key}`);
+  const element = h(
+    "div.tile",
+    {
+      role: "option",
+      tabindex: 0,
+      title: image.id,
+      "aria-label": image.id,
+      "aria-selected": "false",
+      "data-walk": true,
+      onclick: (event) => choose(element, event.shiftKey),
+      ondblclick: look,
+      onkeydown: (event) => {
+        if (event.key === "Enter") look();
+        if (event.key !== " ") return;
+        event.preventDefault();
+        choose(element, event.shiftKey);
+      },
+    },
+    image.stored ? picture(image.key) : h("span.picture.missing", h("bdi", image.id)),
+    image.pinned && h("span.mark", image.class_id === null ? "set aside" : "pinned"),
+    captions && h("span.line", h("bdi.name", image.label ?? "novel"), h("small", percent(image.similarity))),
+  );
+  imageOf.set(element, image);
+  return element;
+}
+
+function choose(element, asRange) {
+  const all = tiles();
+  const ends = [all.indexOf(lastClicked), all.indexOf(element)].sort((a, b) => a - b);
+  if (asRange && ends[0] >= 0) select(all.slice(ends[0], ends[1] + 1));
+  else select([element], !isSelected(element));
+  lastClicked = element;
+}
+
+export function select(elements, selected = true) {
+  for (const element of elements) if (imageOf.has(element)) element.ariaSelected = selected;
+  const chosen = tiles().filter(isSelected);
+  const images = chosen.map((element) => imageOf.get(element));
+  const home = chosen[0]?.parentElement.home;
+  byId("selection").hidden = !images.length;
+  fill(byId("selection"), images.length > 0 && [
+    h("strong", `${count(images.length)} selected`),
+    home && button("Confirm", "y", () => actions.give(images, home.id)),
+    button("Move to", "v", () => actions.move(images, home?.nearest)),
+    button("New class", "c", () => actions.create(images)),
+    button("Set aside", "x", () => actions.give(images, null)),
+    button("Delete copy", "Delete", () => actions.deleteCopies(images)),
+    button("Clear", "Escape", selectNone),
+  ]);
+}
+
+export const selectAll = () => select(tiles());
+
+export const selectNone = () => select(tiles(), false);
