@@ -42,7 +42,7 @@ def merge(draft: Draft, class_id: int, into: int) -> Decision:
 def split(draft: Draft, class_id: int, name: str | None) -> Decision:
     parent = live_class(draft.catalog, class_id)
     _, leaving = draft.gallery.halves(class_id)
-    if not len(draft.gallery.shown(leaving)):
+    if not len(leaving):
         raise ConflictError(f"The images of {parent.name!r} do not fall into two groups.")
     child = draft.found(name, class_id)
     draft.class_ids[leaving] = child.id

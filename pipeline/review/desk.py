@@ -15,8 +15,9 @@ from sptnet.pipeline.review import history
 from sptnet.pipeline.review.audit import AuditLog, Decision
 from sptnet.pipeline.review.draft import Draft, Example
 from sptnet.pipeline.review.errors import NotFoundError
-from sptnet.pipeline.review.gallery import Gallery, is_starting
+from sptnet.pipeline.review.gallery import Gallery
 from sptnet.pipeline.review.names import awaits_review, live_class
+from sptnet.pipeline.review.training_files import TrainingFiles
 from sptnet.pipeline.review.views import (
     ClassDetail,
     ClassSummary,
@@ -40,6 +41,7 @@ class Desk:
         self._discoverer = discoverer
         self._store = discoverer.store
         self._live = live
+        self._files = TrainingFiles(discoverer)
         self._ranking = threading.Lock()
         self._gallery: Gallery | None = None
         self._ranked_key, self._good_until = 0, 0.0
@@ -51,7 +53,8 @@ class Desk:
         **options: Arguments.kwargs,
     ) -> Decision:
         with self._discoverer.lock:
-            return action(Draft(self._discoverer), *arguments, **options)
+            gallery = Gallery.of(self._discoverer, self._files.keys)
+            return action(Draft(self._discoverer, gallery), *arguments, **options)
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
         with self._discoverer.lock:
@@ -67,7 +70,7 @@ class Desk:
                 catalog_version=gallery.catalog.version,
                 images=history.class_sizes(self._store.db, gallery.catalog).sum(),
                 waiting=waiting.sum(),
-                stored_images=gallery.has_copy.sum(),
+                stored_images=(gallery.viewable & ~gallery.starting).sum(),
                 traffic=history.traffic(self._store.db, seconds, self._live and time.time()),
             )
 
@@ -100,7 +103,9 @@ class Desk:
         """List the held images of a class, or the novel ones."""
         gallery = self._current()
         class_id = NOVEL if class_id is None else live_class(gallery.catalog, class_id).id
-        ranked = gallery.shown(getattr(gallery, order)(gallery.members(class_id)))
+        rows = gallery.members(class_id)
+        rows = rows[~gallery.starting[rows]] if class_id == NOVEL else gallery.shown(rows)
+        ranked = getattr(gallery, order)(rows)
         return Images(total=len(ranked), images=self._images(gallery, ranked[offset:][:limit]))
 
     def split_proposal(self, class_id: int, limit: int) -> SplitProposal:
@@ -121,7 +126,7 @@ class Desk:
     def copy(self, key: int) -> bytes:
         with self._discoverer.lock:
             copy = self._store.samples.image(key)
-        if copy is None:
+        if (copy := copy or self._files.copy(key)) is None:
             raise NotFoundError(f"No copy is stored of the image with the key {key}.")
         return copy
 
@@ -158,14 +163,16 @@ class Desk:
         return answer_embeddings(embedding[None], discoverer.catalog, discoverer.model.id)[0]
 
     def embedding_of(self, key: int) -> np.ndarray:
-        gallery = self._current()
-        return gallery.samples.embeddings[gallery.rows_of([key])[0]]
+        samples = self._current().samples
+        if key not in samples.keys:
+            raise NotFoundError(f"The stream holds no image with the key {key}.")
+        return samples.embeddings[np.searchsorted(samples.keys, key)]
 
     def similar(self, embedding: np.ndarray, limit: int) -> list[Image]:
-        """Return the nearest held images, among those with a stored copy if any has one."""
+        """Return the nearest held images, among those that can be looked at if any can."""
         gallery = self._current()
         cosines = gallery.points @ gallery.project(embedding[None])[0]
-        visible = gallery.has_copy if gallery.has_copy.any() else ~is_starting(gallery.samples.keys)
+        visible = gallery.viewable if gallery.viewable.any() else ~gallery.starting
         rows = np.flatnonzero(visible)
         rows = rows[np.argsort(-cosines[rows], kind="stable")[:limit]]
         images = self._images(gallery, rows)
@@ -180,7 +187,10 @@ class Desk:
             started = time.monotonic()
             stale = last_key != self._ranked_key and started > self._good_until
             if self._gallery is None or self._gallery.catalog is not catalog or stale:
-                self._gallery, self._ranked_key = Gallery.of(self._discoverer), last_key
+                self._gallery, self._ranked_key = (
+                    Gallery.of(self._discoverer, self._files.keys),
+                    last_key,
+                )
                 assert self._gallery.typicality is not None  # The costly part, done once for all.
                 self._good_until = started + _GALLERY_REUSE * (time.monotonic() - started)
             return self._gallery
@@ -214,11 +224,12 @@ class Desk:
         return [
             Image(
                 key=key,
-                id=origin[0] if origin else "",
+                id=origin[0] if origin else self._files.name(key),
                 class_id=None if class_id == NOVEL else class_id,
                 label=label,
                 pinned=bool(gallery.samples.pinned[row]),
-                stored=bool(gallery.has_copy[row]),
+                stored=bool(gallery.viewable[row]),
+                starting=bool(gallery.starting[row]),
                 seen=origin and origin[1],
             )
             for row, key, class_id, label, origin in zip(

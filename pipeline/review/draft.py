@@ -14,7 +14,7 @@ from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 from sptnet.pipeline.discoverer import Discoverer
 from sptnet.pipeline.review.audit import Action, AuditLog, Change, Decision
 from sptnet.pipeline.review.errors import ConflictError
-from sptnet.pipeline.review.gallery import Gallery, is_starting
+from sptnet.pipeline.review.gallery import Gallery
 from sptnet.pipeline.review.names import automatic_name, clean_name, require_free
 
 ANCHORS = 8
@@ -30,11 +30,11 @@ class Example(NamedTuple):
 class Draft:
     """Made and committed under the discoverer's lock. Nothing changes before `commit`."""
 
-    def __init__(self, discoverer: Discoverer) -> None:
+    def __init__(self, discoverer: Discoverer, gallery: Gallery) -> None:
         self._discoverer = discoverer
         self.model = discoverer.model.id
         self.audit = AuditLog(discoverer.store.db)
-        self.gallery = Gallery.of(discoverer)
+        self.gallery = gallery
         self.catalog = catalog = self.gallery.catalog
         self.classes = {info.id: info for info in catalog.classes}
         self.aliases = dict(catalog.aliases)
@@ -181,7 +181,7 @@ class Draft:
             ended=sorted(self._touched - self.classes.keys()),
             founded=[*self._parents.items()],
             images=[*zip(*(column[changed].tolist() for column in columns), strict=True)],
-            chosen=self.keys[changed & self.pinned & ~is_starting(self.keys)].tolist(),
+            chosen=self.keys[changed & self.pinned & ~before.starting].tolist(),
             examples=taught.keys.tolist(),
         )
 

@@ -1,5 +1,6 @@
 """The memory at one moment, ranked for a person to look at."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -31,14 +32,19 @@ class Gallery:
 
     catalog: Catalog
     samples: Samples
-    has_copy: np.ndarray
+    viewable: np.ndarray
+    """There is a stored copy, or for a starting sample its training image."""
 
     @classmethod
-    def of(cls, discoverer: Discoverer) -> Self:
+    def of(cls, discoverer: Discoverer, with_file: Iterable[int]) -> Self:
         with discoverer.lock:
             samples = discoverer.memory.snapshot()
-            has_copy = np.isin(samples.keys, discoverer.store.samples.image_keys())
-            return cls(discoverer.catalog, samples, has_copy)
+            viewable = np.isin(samples.keys, [*discoverer.store.samples.image_keys(), *with_file])
+            return cls(discoverer.catalog, samples, viewable)
+
+    @cached_property
+    def starting(self) -> np.ndarray:
+        return is_starting(self.samples.keys)
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -79,7 +85,7 @@ class Gallery:
         return np.flatnonzero(self.class_ids == class_id)
 
     def shown(self, rows: np.ndarray) -> np.ndarray:
-        return rows[~is_starting(self.samples.keys[rows])]
+        return rows[self.viewable[rows] | ~self.starting[rows]]
 
     def typical(self, rows: np.ndarray) -> np.ndarray:
         """Order rows by their likeness to one another."""
@@ -105,9 +111,9 @@ class Gallery:
         return rows
 
     def covers(self, count: int) -> list[np.ndarray]:
-        """Return each class's most typical rows that have a stored copy."""
-        rows = np.flatnonzero(self.has_copy & (self.groups != NOVEL))
-        rows = rows[np.lexsort((-self.typicality[rows], self.groups[rows]))]
+        """Return each class's most typical rows that can be looked at."""
+        rows = np.flatnonzero(self.viewable & (self.groups != NOVEL))
+        rows = rows[np.lexsort((-self.typicality[rows], self.starting[rows], self.groups[rows]))]
         starts = np.searchsorted(self.groups[rows], np.arange(1, len(self.catalog.classes)))
         return [part[:count] for part in np.split(rows, starts)]
 
@@ -134,10 +140,9 @@ class Gallery:
         pinned = self.samples.pinned[rows]
         if (pinned[side].sum(), side.sum()) > (pinned[~side].sum(), (~side).sum()):
             side = ~side
-        side &= ~(pinned & is_starting(self.samples.keys[rows]))
+        side &= ~(pinned & self.starting[rows])
         return rows[~side], rows[side]
 
     def _best_first(self, rows: np.ndarray, merit: np.ndarray) -> np.ndarray:
-        """Images that can be looked at come before all others."""
-        starting = is_starting(self.samples.keys[rows])
-        return rows[np.lexsort((-merit, starting, ~self.has_copy[rows]))]
+        """Images that can be looked at come before all others, and the stream's own first."""
+        return rows[np.lexsort((-merit, self.starting[rows], ~self.viewable[rows]))]

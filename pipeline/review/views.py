@@ -50,7 +50,9 @@ class Image(BaseModel, use_attribute_docstrings=True):
     pinned: bool
     """A person's decision covers it, so re-discovery leaves it alone."""
     stored: bool
-    """There is a copy of it at /api/images/{key}."""
+    """It can be seen at /api/images/{key}."""
+    starting: bool
+    """It came with the model's training data, and cannot be moved."""
     seen: float | None
     similarity: float | None = None
 

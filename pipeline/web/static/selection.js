@@ -37,6 +37,8 @@ export function pagedGrid(first, page, { shown = [], ...options } = {}) {
 
 function tile(image, captions) {
   const look = () => go(`#/lookup/${image.key}`);
+  const decided = image.class_id === null ? "set aside" : "pinned";
+  const mark = image.starting ? "training" : image.pinned && decided;
   const element = h(
     "div.tile",
     {
@@ -45,6 +47,7 @@ function tile(image, captions) {
       title: image.id,
       "aria-label": image.id,
       "aria-selected": "false",
+      "aria-disabled": image.starting && "true",
       "data-walk": true,
       onclick: (event) => choose(element, event.shiftKey),
       ondblclick: look,
@@ -56,10 +59,10 @@ function tile(image, captions) {
       },
     },
     image.stored ? picture(image.key) : h("span.picture.missing", h("bdi", image.id)),
-    image.pinned && h("span.mark", image.class_id === null ? "set aside" : "pinned"),
+    mark && h("span.mark", mark),
     captions && h("span.line", h("bdi.name", image.label ?? "novel"), h("small", percent(image.similarity))),
   );
-  imageOf.set(element, image);
+  if (!image.starting) imageOf.set(element, image);
   return element;
 }
 
