@@ -9,6 +9,14 @@ from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_
 from torch import nn
 
 from sptnet.formats.errors import UserError
+from sptnet.training.encoder import Encoder
+from sptnet.training.settings import TrainSettings
+
+
+def load_encoder(settings: TrainSettings) -> Encoder:
+    """Return the pretrained backbone, with prompts at zero."""
+    weights = Path(settings.weights) if settings.weights else None
+    return Encoder(load_vit(settings.backbone, settings.image_size, weights), settings.prompts)
 
 
 def build_vit(name: str, image_size: int) -> VisionTransformer:

@@ -121,9 +121,7 @@ class Course:
         places = np.flatnonzero(np.isin(self._rows, self._rows_that_fit(row_bytes)))
         rows = [self._rows[place] for place in places]
         labelled = np.array([label is not None for label in self._trial.shown])
-        lesson = Lesson.plan(
-            self._embeddings, labelled, self._fit(), places, settings.last_block.neighbours
-        )
+        lesson = Lesson.plan(self._embeddings, labelled, self._fit(), places, settings)
         views: Views
         paths = [self._images.paths[row] for row in rows]
         if cached:
@@ -206,5 +204,5 @@ class Course:
     @cached_property
     def _trial(self) -> Trial:
         frozen = read_tensors(run_folder.stage_file(self._journal.folder, FROZEN))[EMBEDDINGS]
-        near = Neighbours.find(frozen.numpy(), 10, self._machine.device)
-        return Trial.draw(self._labels, near.duplicate_groups(), self._settings.seed)
+        duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
+        return Trial.draw(self._labels, duplicates, self._settings.seed)

@@ -4,16 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
-from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.fit import fit
-from sptnet.discovery.rediscover import rediscovery_due
+from sptnet.discovery.rediscover import rediscover, rediscovery_due
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.scores import correct_answers, score
-from sptnet.discovery.world import OpenWorld
-
-_OBSERVED_TOGETHER = 50
 
 
 def evaluate(
@@ -27,20 +23,30 @@ def evaluate(
     # With the discovered classes in it, the catalog would rightly find their images familiar.
     known_only = fit(labelled.embeddings, catalog.names(labelled.class_ids), catalog.settings)
     novelty = known_only.catalog.assign(embeddings).novelty
-    answers = stream_labels(OpenWorld(catalog, samples), embeddings)
+    answers = stream_labels(catalog, samples, embeddings)
     return measure(true, answers, known, novelty)
 
 
-def stream_labels(world: OpenWorld, embeddings: np.ndarray) -> list[str | None]:
-    """Observe and re-discover as a folder stream does, and return the final labels."""
-    waiting = 0
-    for start in range(0, len(embeddings), _OBSERVED_TOGETHER):
-        waiting += len(world.observe(embeddings[start : start + _OBSERVED_TOGETHER]))
-        last = start + _OBSERVED_TOGETHER >= len(embeddings)
-        if last or rediscovery_due(waiting, len(world.memory)):
-            world.rediscover()
-            waiting = 0
-    return world.labels()
+def stream_labels(catalog: Catalog, start: Samples, embeddings: np.ndarray) -> list[str | None]:
+    """Answer and re-discover as a folder stream does, and return the final labels.
+
+    Nothing is evicted. The stream's own memory is FAISS, which cannot share a process with torch.
+    """
+    count, first = len(embeddings), len(start)
+    streamed = Samples(
+        1 + np.arange(count), embeddings, np.full(count, NOVEL), np.zeros(count), np.ones(count)
+    )
+    samples = Samples(
+        **{name: np.concatenate([old, vars(streamed)[name]]) for name, old in vars(start).items()}
+    )
+    settled = first
+    for end in range(first + 1, len(samples) + 1):
+        if end == len(samples) or rediscovery_due(end - settled, end):
+            waiting = samples.embeddings[settled:end]
+            samples.class_ids[settled:end] = catalog.assign(waiting).class_ids
+            found = rediscover(catalog, samples.take(slice(end)))
+            catalog, samples.class_ids[:end], settled = found.catalog, found.class_ids, end
+    return catalog.names(samples.class_ids[first:])
 
 
 def measure(
@@ -80,8 +86,8 @@ def class_recalls(
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float | None:
     """Return the chance in percent that a positive outscores a negative. A tie counts half."""
-    positives, negatives = int(positive.sum()), int((~positive).sum())
-    if not (positives and negatives):
+    positives, negatives = scores[positive], np.sort(scores[~positive])
+    if not (len(positives) and len(negatives)):
         return None
-    wins = rankdata(scores)[positive].sum() - positives * (positives + 1) / 2
-    return float(100 * wins / (positives * negatives))
+    beaten = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(50 * beaten.mean() / len(negatives))

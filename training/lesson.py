@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from sptnet.discovery.fit import Fit
 from sptnet.training.neighbours import Neighbours
+from sptnet.training.settings import TrainSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,12 @@ class Lesson:
 
     @classmethod
     def plan(
-        cls, embeddings: np.ndarray, labelled: np.ndarray, start: Fit, rows: np.ndarray, count: int
+        cls,
+        embeddings: np.ndarray,
+        labelled: np.ndarray,
+        start: Fit,
+        rows: np.ndarray,
+        settings: TrainSettings,
     ) -> Self:
         """Prepare to train on some `rows`, from the classes that `start` found in all of them."""
         groups = torch.from_numpy(start.catalog.positions(start.class_ids))
@@ -31,7 +37,7 @@ class Lesson:
         sums = torch.zeros(len(start.catalog.classes), points.shape[1])
         sums.index_add_(0, groups[groups >= 0], points[groups >= 0])
         sizes = torch.bincount(groups[groups >= 0], minlength=len(sums)) + 1.0
-        near = Neighbours.find(embeddings[rows], count, torch.device("cpu")).rows
+        near = Neighbours.find(embeddings[rows], settings.last_block.neighbours).rows
         return cls(
             labels=torch.where(torch.from_numpy(labelled), groups, -1)[rows],
             partners=torch.from_numpy(np.column_stack([np.arange(len(rows)), near])),

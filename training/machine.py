@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import torch
 
+from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import UserError
 from sptnet.training.cache import default_cache_folder
 from sptnet.training.ranks import Ranks
@@ -15,6 +16,7 @@ from sptnet.training.ranks import Ranks
 
 def choose_device(name: str = "auto") -> torch.device:
     """Resolve auto, cpu or cuda. Under torchrun, each process takes its own GPU."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))  # It ignores CPU quotas.
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():

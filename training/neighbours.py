@@ -1,40 +1,40 @@
 """Each image's nearest others, and the near-duplicates among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from torch.nn.functional import normalize
 
-DUPLICATE = 0.97
-_CELLS_AT_ONCE = 2**24
+from sptnet.discovery.bursts import burst_leaders
+from sptnet.discovery.neighbours import nearest_neighbours
+from sptnet.discovery.vectors import unit
+
+_IDENTICAL = 0.9999
 
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
+    points: np.ndarray
     rows: np.ndarray
     """(images, count), nearest first."""
     similarities: np.ndarray
     """Cosines about the mean embedding, so that what all images share does not count."""
 
     @classmethod
-    def find(cls, embeddings: np.ndarray, count: int, device: torch.device) -> Self:
-        points = normalize(torch.from_numpy(embeddings).to(device))
-        points = normalize(points - points.mean(dim=0))
-        found = []
-        at_once = max(1, _CELLS_AT_ONCE // len(points))
-        for start in range(0, len(points), at_once):
-            similarities = points[start : start + at_once] @ points.T
-            similarities.diagonal(start).fill_(-2)
-            found.append(similarities.topk(min(count, len(points) - 1)))
-        values, rows = (torch.cat(column).cpu().numpy() for column in zip(*found, strict=True))
-        return cls(rows, values)
+    def find(cls, embeddings: np.ndarray, count: int = 5) -> Self:
+        points = unit(embeddings)
+        return cls(points, *nearest_neighbours(unit(points - points.mean(axis=0)), count))
 
-    def duplicate_groups(self) -> np.ndarray:
-        """Number the images so that those linked by near-duplicates have the same number."""
-        first, place = np.nonzero(self.similarities >= DUPLICATE)
-        links = (np.ones(len(first)), (first, self.rows[first, place]))
-        return connected_components(coo_array(links, (len(self.rows),) * 2), directed=False)[1]
+    def duplicate_groups(self, labels: Sequence[str | None]) -> np.ndarray:
+        """Give one number to what the stream would call a burst, and to copies under any label."""
+        count = len(labels)
+        names = np.array([label or "" for label in labels])
+        classes = np.where(names == "", -1, np.unique(names, return_inverse=True)[1])
+        leaders = burst_leaders(self.points, self.rows, np.arange(-count, 0), classes)
+        copies, place = np.nonzero(self.similarities >= _IDENTICAL)
+        ends = np.r_[np.arange(count), copies], np.r_[leaders, self.rows[copies, place]]
+        links = coo_array((np.ones(len(ends[0])), ends), (count, count))
+        return connected_components(links, directed=False)[1]

@@ -13,10 +13,9 @@ import numpy as np
 from sptnet.formats.datasets import Example, list_examples
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import list_images
-from sptnet.training.backbone import load_vit
+from sptnet.training.backbone import load_encoder
 from sptnet.training.cache import Cache
 from sptnet.training.course import Course
-from sptnet.training.encoder import Encoder
 from sptnet.training.features import Features, Images
 from sptnet.training.journal import Journal, check_resumable, open_journal
 from sptnet.training.machine import Machine, native_precision
@@ -60,13 +59,13 @@ def train_examples(
     settings: TrainSettings,
     priors: Mapping[str, float] | None = None,
     machine: Machine | None = None,
+    report: bool = True,
 ) -> RunFolder:
     """Train, or resume the same run in `out`. `priors` say how common classes are, by name."""
     machine = machine or Machine()
     settings = _resolved(settings, machine)
     check_resumable(out, settings)
-    weights = Path(settings.weights) if settings.weights else None
-    encoder = Encoder(load_vit(settings.backbone, settings.image_size, weights), settings.prompts)
+    encoder = load_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
     examples = [Example(path.absolute(), label) for path, label in examples]
     images = Images([path for path, _ in examples])
@@ -86,11 +85,10 @@ def train_examples(
             for stage in _STAGES[settings.preset]:
                 course.complete(stage)
             best = course.best_stage()
-            _publish(
-                RunFolder.from_fields(out, journal.fields | {"best_stage": best}), journal, machine
-            )
+            if report:
+                run = RunFolder.from_fields(out, journal.fields | {"best_stage": best})
+                _write_findings(run, journal)
             journal.note(best_stage=best)
-    log.info("The best stage is %s. See %s", best, out / REPORT)
     return RunFolder.open(out)
 
 
@@ -104,14 +102,15 @@ def embed_with_stage(
         return {row: e.numpy() for row, e in features.embed(images, list(images.digests)).items()}
 
 
-def _publish(run: RunFolder, journal: Journal, machine: Machine) -> None:
+def _write_findings(run: RunFolder, journal: Journal) -> None:
     found = run.fit(run.embeddings(run.best_stage))
     discovered = sum(not info.known for info in found.catalog.classes)
     log.info("Discovered %d classes. Writing the report", discovered)
     with journal.writing(LABELS) as path:
         write_labels(path, run, found)
     with journal.writing(REPORT) as path:
-        write_report(path, run, found, machine.device)
+        write_report(path, run, found)
+    log.info("The best stage is %s. See %s", run.best_stage, run.path / REPORT)
 
 
 def _resolved(settings: TrainSettings, machine: Machine) -> TrainSettings:

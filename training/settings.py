@@ -64,7 +64,7 @@ class TrainSettings:
     weight_decay: float = _within(0.0, 0)
     projection_width: int = _within(256, 1, 16384)
     smallest_crop: float = _within(0.8, 0.05, 1)
-    scratch_gigabytes: float = _within(5.0, 0.001)
+    scratch_gigabytes: float = _within(5.0, 0)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     loss: LossSettings = field(default_factory=LossSettings)
     last_block: LastBlockSettings = field(default_factory=LastBlockSettings)

@@ -21,11 +21,14 @@ def gather_settings(
     config: str | None, flags: dict[str, Any], assignments: Iterable[str]
 ) -> TrainSettings:
     """Apply a file, then the flags that are not None, then each KEY=VALUE."""
-    tables = [_read_file(PAPER_RECIPE if config == "paper" else Path(config))] if config else []
-    tables.append({name: value for name, value in flags.items() if value is not None})
-    settings = TrainSettings()
-    for table in (*tables, *map(_parse_assignment, assignments)):
-        settings = _updated(settings, table, "")
+    saved = _read_file(PAPER_RECIPE if config == "paper" else Path(config)) if config else {}
+    given = {name: value for name, value in flags.items() if value is not None}
+    return with_assignments(_updated(_updated(TrainSettings(), saved, ""), given, ""), assignments)
+
+
+def with_assignments(settings: TrainSettings, assignments: Iterable[str]) -> TrainSettings:
+    for assignment in assignments:
+        settings = _updated(settings, _parse_assignment(assignment), "")
     return settings
 
 

@@ -11,6 +11,7 @@ from sptnet.cli.classes import classes
 from sptnet.cli.demo import demo
 from sptnet.cli.evaluate import evaluate, split
 from sptnet.cli.export import export
+from sptnet.cli.gpu_check import gpu_check
 from sptnet.cli.predict import predict
 from sptnet.cli.review import review
 from sptnet.cli.state import backup, labels
@@ -40,6 +41,7 @@ app.command()(demo)
 app.command()(train)
 app.command()(evaluate)
 app.command()(split)
+app.command()(gpu_check)
 app.command()(export)
 app.command()(predict)
 app.command()(stream)
@@ -61,6 +63,8 @@ def _start() -> None:
 
 
 def main() -> None:
+    # By default torch's threads spin while they wait, which is ten times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app()
     except UserError as error:

@@ -9,6 +9,13 @@ from typer import Argument, Option
 
 from sptnet.inference.devices import Device
 
+Backbone = Annotated[str | None, Option(help="A timm ViT. [default: DINOv2 ViT-S/14]")]
+Weights = Annotated[str | None, Option(help="The backbone's weights, as a safetensors file.")]
+ImageSize = Annotated[int | None, Option(help="In pixels. [default: 224]")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any setting, such as loss.beta=3. Repeatable."),
+]
 CacheFolder = Annotated[
     Path | None,
     Option(envvar="SPTNET_CACHE", help="Where embeddings are kept. [default: ~/.cache/sptnet]"),
@@ -42,18 +49,15 @@ def train(
     preset: Annotated[
         Preset | None, Option(help="How much to train. [default: fast on a CPU, full on a GPU]")
     ] = None,
-    backbone: Annotated[str | None, Option(help="A timm ViT. [default: DINOv2 ViT-S/14]")] = None,
-    weights: Annotated[str | None, Option(help="Its weights, as a safetensors file.")] = None,
-    image_size: Annotated[int | None, Option(help="In pixels. [default: 224]")] = None,
+    backbone: Backbone = None,
+    weights: Weights = None,
+    image_size: ImageSize = None,
     variant: Annotated[Variant | None, Option(help="Which prompts `full` trains.")] = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
     config: Annotated[
         str | None, Option(help="A TOML file of settings, or `paper` for the paper's recipe.")
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any setting, such as loss.beta=3. Repeatable."),
-    ] = None,
+    assignments: Assignments = None,
     device: Device = Device.AUTO,
     cache: CacheFolder = None,
     cache_gigabytes: CacheGigabytes = 5,

@@ -62,7 +62,7 @@ def label_mistakes(
 
 def duplicates(near: Neighbours, labels: Sequence[str | None]) -> list[list[int]]:
     """List the groups of near-duplicates, first those whose labels disagree."""
-    numbers = near.duplicate_groups()
+    numbers = near.duplicate_groups(labels)
     order = np.argsort(numbers, kind="stable")
     groups = [rows.tolist() for rows in np.split(order, np.cumsum(np.bincount(numbers))[:-1])]
     return sorted(

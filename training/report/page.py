@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from jinja2 import Environment, StrictUndefined
 
 from sptnet.discovery.fit import Fit
@@ -24,21 +23,21 @@ _LISTED = 12
 _SHEET_PICTURES = 1500
 
 
-def write_report(path: Path, run: RunFolder, found: Fit, device: torch.device) -> None:
+def write_report(path: Path, run: RunFolder, found: Fit) -> None:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["text"] = image_id
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(run=run, page=_Page(run, found, device), settings=asdict(run.settings))
+    page = template.render(run=run, page=_Page(run, found), settings=asdict(run.settings))
     path.write_text(page, encoding="utf-8")
 
 
 class _Page:
     """What the template asks for."""
 
-    def __init__(self, run: RunFolder, found: Fit, device: torch.device) -> None:
-        self._run, self._catalog, self._device = run, found.catalog, device
+    def __init__(self, run: RunFolder, found: Fit) -> None:
+        self._run, self._catalog = run, found.catalog
         self._embeddings = run.embeddings(run.best_stage)
         self._random = np.random.default_rng(run.settings.seed)
         self._places = found.catalog.positions(found.class_ids)
@@ -104,7 +103,7 @@ class _Page:
         return sheets
 
     def confusions(self) -> list[findings.Confusion]:
-        near = Neighbours.find(self._embeddings, 5, self._device)
+        near = Neighbours.find(self._embeddings)
         return findings.confusions(near, self.names, _LISTED)
 
     def mistakes(self) -> list[findings.Mistake]:
@@ -134,4 +133,4 @@ class _Page:
     @cached_property
     def _frozen_neighbours(self) -> Neighbours:
         """Training pulls a wrongly labelled image towards its label, so it is judged before."""
-        return Neighbours.find(self._run.embeddings(FROZEN), 10, self._device)
+        return Neighbours.find(self._run.embeddings(FROZEN))

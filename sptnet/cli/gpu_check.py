@@ -1,0 +1,39 @@
+"""sptnet-cli gpu-check"""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sptnet.cli.train import Assignments, Backbone, ImageSize, Weights
+from sptnet.formats.errors import UserError
+from sptnet.inference.devices import Device
+
+
+def gpu_check(
+    images: Annotated[Path, Argument(help="A folder of class folders, or a CSV.")],
+    weights: Weights = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    assignments: Assignments = None,
+    device: Annotated[Device, Option(help="cpu rehearses the command.")] = Device.CUDA,
+    minutes: Annotated[
+        float, Option(min=0, max=1e4, help="No ablation run starts that might end later.")
+    ] = 8,
+) -> None:
+    """Check training on a GPU against the CPU, time it, and run the ablation. Prints JSON lines."""
+    from sptnet.training.checks.gpu import check_device
+    from sptnet.training.machine import choose_device
+    from sptnet.training.settings_file import gather_settings
+
+    flags = {"weights": weights, "backbone": backbone, "image_size": image_size}
+    settings, chosen = gather_settings(None, flags, assignments or []), choose_device(device)
+    agrees = True
+    with tempfile.TemporaryDirectory() as folder:
+        for record in check_device(images, settings, chosen, Path(folder), 60 * minutes):
+            print(json.dumps(record), flush=True)
+            agrees &= record.get("agrees", True)
+    if not agrees:
+        raise UserError(f"Training on {chosen} does not agree with the CPU in float32.")

@@ -1,0 +1,58 @@
+from dataclasses import asdict
+
+import pytest
+
+from sptnet.formats.errors import UserError
+from sptnet.training.settings import TrainSettings
+from sptnet.training.settings_file import gather_settings
+
+FILE = 'seed = 3\nweights = "vit.safetensors"\n[loss]\nbeta = 4\nalpha = 0.5\n'
+
+
+def test_flags_override_the_file_and_assignments_override_both(tmp_path):
+    (tmp_path / "a.toml").write_text(FILE)
+
+    settings = gather_settings(
+        str(tmp_path / "a.toml"), {"seed": 5, "preset": None}, ["loss.alpha=2", "optimiser = sgd"]
+    )
+
+    assert (settings.seed, settings.loss.beta, settings.loss.alpha) == (5, 4.0, 2.0)
+    assert (settings.optimiser, settings.weights) == ("sgd", str(tmp_path / "vit.safetensors"))
+    assert TrainSettings.from_dict(asdict(settings)) == settings
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "a.toml").write_text(FILE)
+    (tmp_path / "b.toml").write_text(FILE, encoding="utf-8-sig", newline="\r\n")
+
+    first, second = (gather_settings(str(tmp_path / f"{n}.toml"), {}, []) for n in "ab")
+
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Seed = 1", "Did you mean seed"),
+        ("beta = 1", "Did you mean loss.beta"),
+        ("[loss]\nbeta = 1,5", "not valid TOML.*line 2"),
+        ('[loss]\nbeta = "2"', "loss.beta must be a number"),
+        ("[loss]\nbeta = nan", "loss.beta must be a number"),
+        ("[loss]\nsupervised_weight = 35", "from 0 to 1"),
+        ("seed = true", "whole number"),
+        ('preset = "quick"', "one of auto, frozen, fast, full"),
+        ("loss = 3", "is a table"),
+        ("[discovery]\nmin_class_size = 1", "at least 2"),
+    ],
+)
+def test_a_wrong_setting_is_named(tmp_path, text, message):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        gather_settings(str(tmp_path / "a.toml"), {}, [])
+
+
+def test_the_papers_recipe_is_shipped():
+    settings = gather_settings("paper", {}, [])
+
+    assert (settings.preset, settings.backbone) == ("full", "vit_base_patch16_224.dino")
+    assert settings.last_block.epochs + settings.alternation.epochs == 1200

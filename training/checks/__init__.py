@@ -1,0 +1,1 @@
+"""Measurements of training itself, for `gpu-check` and the benchmarks."""
