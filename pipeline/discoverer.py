@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -126,8 +126,7 @@ class Discoverer:
         self.store.save_catalog(self.model.id, catalog)
         for event in events:
             log.info("Class %d, %r: %s", event.class_id, event.name, event.kind)
-            fields = asdict(event) | {"catalog_version": catalog.version}
-            self.store.announce("classes", str(event.class_id), fields)
+            self.store.announce_event(event, catalog.version)
             self.metrics.class_events.labels(event.kind).inc()
         changed = samples.class_ids != class_ids
         self.memory.relabel(samples.keys[changed], class_ids[changed])
@@ -249,10 +248,10 @@ class Discoverer:
 
     def _note_former_names(self, newer: Catalog) -> None:
         """A model that was trained before a rename or a merge still uses the old name."""
-        names = {info.name for info in newer.classes}
-        chosen = (info for info in self.catalog.classes if info.known or info.reviewed)
-        if gone := {info.name: info.id for info in chosen if info.name not in names}:
-            self.store.set(FORMER_NAMES, self.store.get(FORMER_NAMES, {}) | gone)
+        kept = {(info.name, info.id) for info in newer.classes}
+        chosen = {(i.name, i.id) for i in self.catalog.classes if i.known or i.reviewed}
+        if gone := sorted(chosen - kept):
+            self.store.set(FORMER_NAMES, self.store.get(FORMER_NAMES, []) + gone)
 
     def _report(self) -> None:
         known = sum(info.known for info in self.catalog.classes)

@@ -45,6 +45,13 @@ class SampleTable:
         rows = zip(*(column.tolist() for column in columns), vectors, strict=True)
         self._db.executemany("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", rows)
 
+    def replace_all(self, samples: Samples) -> None:
+        """Hold these samples in place of all others. Those whose keys stay keep their images."""
+        held = [key for (key,) in self._db.execute("SELECT key FROM samples")]
+        self.remove(np.setdiff1d(held, samples.keys))
+        self._db.execute("DELETE FROM samples")
+        self.add(samples)
+
     def relabel(self, keys: np.ndarray, class_ids: np.ndarray) -> None:
         rows = zip(class_ids.tolist(), keys.tolist(), strict=True)
         self._db.executemany("UPDATE samples SET class_id = ? WHERE key = ?", rows)

@@ -5,10 +5,12 @@ import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.rediscover import ClassEvent
 from sptnet.discovery.samples import Samples
 from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
@@ -19,8 +21,6 @@ from sptnet.pipeline.ledger import Ledger
 from sptnet.pipeline.lineage import Lineage
 from sptnet.pipeline.records import Announcement, Channel, unpack_headers
 from sptnet.pipeline.sample_table import SampleTable
-
-_LOCK = ".lock"
 
 
 class Store:
@@ -71,6 +71,10 @@ class Store:
         row = (channel, key, json.dumps(value), headers)
         self.db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row)
 
+    def announce_event(self, event: ClassEvent, catalog_version: int) -> None:
+        fields = asdict(event) | {"catalog_version": catalog_version}
+        self.announce("classes", str(event.class_id), fields)
+
     def outbox(self, limit: int = 1000) -> list[Announcement]:
         rows = self.db.execute("SELECT * FROM outbox ORDER BY sequence LIMIT ?", (limit,))
         return [Announcement._make((*row, unpack_headers(headers))) for *row, headers in rows]
@@ -118,7 +122,7 @@ def _lock(folder: Path) -> sqlite3.Connection:
     if not is_state and not all(is_clutter(entry.name) for entry in folder.iterdir()):
         raise UserError(f"{folder} holds other files. Give a state folder, or a new one.")
     with _explaining(folder):
-        lock = sqlite3.connect(folder / _LOCK, timeout=2, check_same_thread=False)
+        lock = sqlite3.connect(folder / state_folder.LOCK, timeout=2, check_same_thread=False)
         try:
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:

@@ -48,11 +48,11 @@ def arrivals(count, new=(10, 11), seed=0):
     return [*opening.tolist(), *random.choice([*KNOWN, *new], count - count // 3).tolist()]
 
 
-def write_model(folder, seed=0, **settings):
-    """Write a model folder that knows the KNOWN classes. Each seed is another space."""
+def write_model(folder, seed=0, known=KNOWN, **settings):
+    """Write a model folder that knows some classes. Each seed is another space."""
     folder.mkdir(parents=True)
     network = _network(seed)
-    numbers = np.repeat(KNOWN, 30).tolist()
+    numbers = np.repeat(known, 30).tolist()
     pixels = np.stack([decode(picture(n, index), SIZE) for index, n in enumerate(numbers)])
     (embeddings,) = onnxruntime.InferenceSession(network).run(None, {INPUT: pixels})
     start = fit(embeddings, map(name, numbers), DiscoverySettings(**settings))

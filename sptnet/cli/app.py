@@ -13,6 +13,7 @@ from sptnet.cli.evaluate import evaluate, split
 from sptnet.cli.export import export
 from sptnet.cli.gpu_check import gpu_check
 from sptnet.cli.predict import predict
+from sptnet.cli.retrain import dataset, retrain, switch
 from sptnet.cli.review import review
 from sptnet.cli.state import backup, labels
 from sptnet.cli.stream import send, stream
@@ -48,6 +49,9 @@ app.command()(stream)
 app.command()(send)
 app.command()(review)
 app.add_typer(classes, name="classes")
+app.command()(retrain)
+app.command()(switch)
+app.command()(dataset)
 app.command()(labels)
 app.command()(backup)
 app.command()(bench)

@@ -23,7 +23,7 @@ def test_new_classes_are_found_and_earlier_answers_revised(finished):
     _, truth, state, results = finished
     final = labels(state)
     scores = score([*truth.values()], [final[name]["label"] or None for name in truth], KNOWN)
-    assert scores.all > 90 and scores.discovered_classes == 2
+    assert scores.all > 95 and scores.discovered_classes == 2
 
     on_arrival = [result for result in results if result["revision"] == 0]
     assert [result["id"] for result in on_arrival] == [*truth]

@@ -1,0 +1,63 @@
+"""A state's stored images as files, labelled where a person stands behind the class."""
+
+import re
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from sptnet.discovery.catalog import NOVEL
+from sptnet.formats.datasets import Example
+from sptnet.formats.errors import UserError
+from sptnet.formats.files import is_clutter
+from sptnet.formats.folders import new_folder
+from sptnet.pipeline.review.names import awaits_review
+from sptnet.pipeline.state_view import StateView, copy_digest
+
+_UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|%(?=[0-9A-F]{2})|[. ]$')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_NAME_BYTES = 200
+
+
+def write_dataset(state: Path, out: Path) -> list[Example]:
+    """Write the reviewed images as class folders."""
+    with StateView.open(state) as view, new_folder(out) as scratch:
+        if not (labels := reviewed_labels(view)):
+            raise UserError(f"{state} has no reviewed images yet. Run sptnet-cli review first.")
+        return [
+            Example(write_copy(view, row, scratch / safe_name(label)), label)
+            for row, label in labels.items()
+        ]
+
+
+def reviewed_labels(view: StateView) -> dict[int, str]:
+    """Return, by row, the stored images that a person placed, or whose new class a person named."""
+    labels = {}
+    for row in view.stored.tolist():
+        if (class_id := view.class_ids[row]) != NOVEL:
+            info = view.catalog.info(class_id)
+            if view.samples.pinned[row] or not (info.known or awaits_review(info)):
+                labels[row] = info.name
+    return labels
+
+
+def write_copy(view: StateView, row: int, folder: Path) -> Path:
+    jpeg = view.image(row)
+    stem = safe_name(PurePosixPath(view.image_id(row)).stem or "image")
+    path = folder / f"{stem}-{copy_digest(jpeg)}.jpg"
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(jpeg)
+    return path
+
+
+def safe_name(text: str) -> str:
+    """Return a file name that stays in its folder on any system, and differs if the text does."""
+    name = _UNSAFE.sub(lambda match: _escaped(match[0]), text)
+    if is_clutter(name) or _DEVICE.match(name):
+        name = _escaped(name[0]) + name[1:].replace(".", _escaped("."))
+    if len(name.encode()) > _MAX_NAME_BYTES:
+        start = name.encode()[: _MAX_NAME_BYTES - 20].decode(errors="ignore")
+        name = f"{start}-{copy_digest(text.encode())}"
+    return name
+
+
+def _escaped(character: str) -> str:
+    return f"%{ord(character):02X}" if character.isascii() else quote(character)

@@ -1,0 +1,73 @@
+"""The commands that take a stream's findings back into a model."""
+
+import logging
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sptnet.cli.options import DeviceOption, Model, State
+from sptnet.cli.train import CacheFolder, CacheGigabytes, Preset
+from sptnet.inference.devices import Device
+
+log = logging.getLogger(__name__)
+
+
+def retrain(
+    model: Model,
+    state: State,
+    out: Annotated[Path, typer.Option(help="The folder to write, or to resume.")],
+    run: Annotated[Path | None, typer.Option(help="The model's run, if it has moved.")] = None,
+    preset: Annotated[
+        Preset | None, typer.Option(help="[default: fast on a CPU, full on a GPU]")
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Export plain fp32.")] = False,
+    device: Device = Device.AUTO,
+    cache: CacheFolder = None,
+    cache_gigabytes: CacheGigabytes = 5,
+) -> None:
+    """Train and export again, with the reviewed classes. The stream may go on meanwhile."""
+    from sptnet import retraining
+    from sptnet.formats.model_folder import ModelFolder
+    from sptnet.training.machine import Machine
+
+    current = ModelFolder.open(model)
+    original = retraining.original_run(current, run)
+    chosen: Any = preset.value if preset else "auto"
+    settings = replace(original.settings, preset=chosen, precision="auto")
+    machine = Machine.choose(device, cache, cache_gigabytes)
+    scores = retraining.retrain(current, original, state, out, settings, machine, exact)
+    if scores is None:
+        print("Too few images were held out from both models to compare them.")
+    else:
+        print(f"Mean per-class recall on {scores['new']['images']} images that neither trained on")
+        print(f"{'':8}{'all':>8}{'known':>8}{'hidden':>8}")
+        for name, row in scores.items():
+            values = (row[part] for part in ("all", "known", "hidden"))
+            print(f"{name:8}" + "".join(f"{'-':>8}" if v is None else f"{v:8.1f}" for v in values))
+    words = ("sptnet-cli", "switch", model, "--state", state, "--to", out / retraining.MODEL)
+    print(f"To move the stream to it, stop the discoverer and run:\n{shlex.join(map(str, words))}")
+
+
+def switch(
+    model: Model,
+    state: State,
+    to: Annotated[Path, typer.Option(help="The model to move to, or to go back to.")],
+    device: DeviceOption = Device.AUTO,
+) -> None:
+    """Move a state to another model, keeping every class id, name and decision."""
+    from sptnet.formats.model_folder import ModelFolder
+    from sptnet.pipeline.switch import switch as switch_model
+
+    switch_model(state, ModelFolder.open(model), ModelFolder.open(to), device)
+
+
+def dataset(state: State, out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
+    """Write the reviewed images as class folders."""
+    from sptnet.pipeline.dataset import write_dataset
+
+    examples = write_dataset(state, out)
+    classes = {label for _, label in examples}
+    log.info("Wrote %d images of %d classes to %s", len(examples), len(classes), out)

@@ -1,0 +1,135 @@
+"""Training again with what a stream has learnt, and comparing the two models."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sptnet.discovery.catalog import NOVEL
+from sptnet.discovery.fit import fit
+from sptnet.export.exporter import export
+from sptnet.formats.datasets import Example
+from sptnet.formats.errors import UserError
+from sptnet.formats.folders import new_folder, read_description, write_description
+from sptnet.formats.model_folder import ModelFolder
+from sptnet.inference.origins import starting_images
+from sptnet.pipeline.dataset import reviewed_labels, write_copy
+from sptnet.pipeline.state_view import StateView, digest_in_name, starting_samples
+from sptnet.training.machine import Machine
+from sptnet.training.run import train_examples
+from sptnet.training.run_folder import FROZEN, RunFolder
+from sptnet.training.settings import TrainSettings
+from sptnet.training.trial import Trial
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+DESCRIPTION = "retraining.json"
+IMAGES, RUN, MODEL = "images", "run", "model"
+_LEAST_TO_COMPARE = 20
+
+Scores = dict[str, float | None]
+
+
+def original_run(model: ModelFolder, run: Path | None) -> RunFolder:
+    path = run or Path(model.about.get("run", ""))
+    if run is None and not (model.about.get("run") and path.is_dir()):
+        raise UserError(f"The run that {model.path} came from is gone. Give its place with --run.")
+    return RunFolder.open(path)
+
+
+def retrain(
+    model: ModelFolder,
+    original: RunFolder,
+    state: Path,
+    out: Path,
+    settings: TrainSettings,
+    machine: Machine,
+    exact: bool,
+) -> dict[str, Scores] | None:
+    """Write out/images, out/run and out/model, or resume. Return both models' held-out scores."""
+    out = out.absolute()
+    if not (out / DESCRIPTION).exists():
+        _gather(model, original, state, out)
+    fields = read_description(out / DESCRIPTION, FORMAT_VERSION, "retraining")
+    if fields["model"] != model.id:
+        raise UserError(f"{out} retrains model {fields['model']}. Choose another --out.")
+    examples = [Example(out / path, label) for path, label in fields["examples"]]
+    run = train_examples(examples, out / RUN, settings, fields["priors"], machine)
+    exported = (out / MODEL).exists()
+    new = ModelFolder.open(out / MODEL) if exported else export(run.path, out / MODEL, exact=exact)
+    with StateView.open(state) as view:
+        return _compare(view, model, original, new, run)
+
+
+def _gather(model: ModelFolder, original: RunFolder, state: Path, out: Path) -> None:
+    """Fix the training set now, so that a resumed run does not see the stream move on."""
+    with StateView.open(state) as view, new_folder(out) as scratch:
+        view.require_model(model)
+        examples = _original_examples(view, model, original.examples)
+        reviewed = reviewed_labels(view)
+        set_aside = view.samples.pinned & (view.class_ids == NOVEL)
+        for row in sorted(view.digests.values()):
+            if not set_aside[row]:
+                path = write_copy(view, row, scratch / IMAGES)
+                examples.append(Example(path.relative_to(scratch), reviewed.get(row)))
+        catalog = view.catalog
+        names = [info.name for info in catalog.classes]
+        fields: dict[str, Any] = {
+            "model": model.id,
+            "priors": dict(zip(names, catalog.priors.tolist(), strict=True)),
+            "examples": [(str(path), label) for path, label in examples],
+        }
+        write_description(scratch / DESCRIPTION, FORMAT_VERSION, fields)
+    unlabelled = sum(label is None for _, label in examples)
+    counts = len(examples) - unlabelled, len(reviewed), unlabelled
+    log.info("Training on %d labelled images, %d of them reviewed, and %d unlabelled", *counts)
+
+
+def _original_examples(
+    view: StateView, model: ModelFolder, examples: Sequence[Example]
+) -> list[Example]:
+    """Return the earlier training set under today's names, less what the state holds itself."""
+    ids = view.ids_of_labels(model, model)
+    kept = [
+        Example(path, view.catalog.info(ids[label]).name if label in ids else label)
+        for path, label in examples
+        if ids.get(label or "") != NOVEL and digest_in_name(path) not in view.digests
+    ]
+    lost = {label for _, label in kept} - {label for path, label in kept if path.is_file()}
+    if names := sorted(filter(None, lost)):
+        raise UserError(f"The training images of {', '.join(names)} are gone. Put them back.")
+    return kept
+
+
+def _compare(
+    view: StateView, model: ModelFolder, original: RunFolder, new: ModelFolder, run: RunFolder
+) -> dict[str, Scores] | None:
+    """Fit both models' embeddings to the same labels, and judge on those that neither has seen."""
+    view.require_model(model)
+    rows = view.rows_of_files(model)
+    taught = ~original.held_out & (model.about["stage"] != FROZEN)
+    trained_on = {path for path, _ in compress(original.examples, taught)}
+    told: Mapping[Path, tuple[str | None, bool]] = {
+        path: (label, bool(out) and path not in trained_on)
+        for (path, label), out in zip(run.examples, run.held_out, strict=True)
+    }
+    samples, files = starting_samples(new), starting_images(new)
+    pairs = [
+        (row, place, *told[files[key]])
+        for place, key in enumerate(samples.keys.tolist())
+        if (row := view.digests.get(digest_in_name(files[key]), rows.get(files[key]))) is not None
+    ]
+    if sum(held_out for *_, held_out in pairs) < _LEAST_TO_COMPARE:
+        return None
+    in_state, in_new, labels, held_out = map(list, zip(*pairs, strict=True))
+    trial = Trial(labels, np.array(held_out))
+    spaces = {"current": view.samples.embeddings[in_state], "new": samples.embeddings[in_new]}
+    return {
+        name: trial.judge(fit(embeddings, trial.shown, run.settings.discovery))
+        | {"images": sum(held_out)}
+        for name, embeddings in spaces.items()
+    }
