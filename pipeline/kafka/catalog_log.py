@@ -58,7 +58,11 @@ class CatalogLog:
         self._chunks_of = ""
 
     def poll(self, timeout: float = 0) -> None:
-        for record in self._consumer.poll(round(timeout * 1000)).get(self._partition, []):
+        try:
+            batches = self._consumer.poll(round(timeout * 1000))
+        except RetriableError:
+            return
+        for record in batches.get(self._partition, []):
             try:
                 self._read(record)
             except (ValueError, KeyError, TypeError, AttributeError):
@@ -102,7 +106,8 @@ class CatalogLog:
         # Two slots take turns, so compaction never trades a whole snapshot for half of one.
         slot = 1 - self.snapshots[model].slot if model in self.snapshots else 0
         starts = range(0, len(data), CHUNK_BYTES)
-        about = {"token": claim.token, "model": model, "version": version, "slot": slot}
+        # Each chunk repeats its claim, whose own record a topic that is not compacted loses first.
+        about = {"claim": asdict(claim), "model": model, "version": version, "slot": slot}
         about |= {"chunks": len(starts), "sha256": hashlib.sha256(data).hexdigest()}
         self._publisher.publish(
             [
@@ -140,14 +145,18 @@ class CatalogLog:
             self.poll(0.2)
         return True
 
+    def _holds(self, claim: Claim) -> bool:
+        held = self.claim
+        if held is None or claim.epoch > held.epoch or claim.token == held.token:
+            self.claim = claim
+        return self.claim is claim
+
     def _read(self, record: Any) -> None:
         if record.key.startswith(b"claim/"):
-            claim, held = Claim(**json.loads(record.value)), self.claim
-            if held is None or claim.epoch > held.epoch or claim.token == held.token:
-                self.claim = claim
+            self._holds(Claim(**json.loads(record.value)))
             return
         about = json.loads(dict(record.headers)["snapshot"])
-        if self.claim is None or about["token"] != self.claim.token:
+        if not self._holds(Claim(**about["claim"])):
             return
         if about["sha256"] != self._chunks_of:
             self._chunks, self._chunks_of = {}, about["sha256"]

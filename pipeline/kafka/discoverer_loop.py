@@ -67,7 +67,6 @@ class DiscovererLoop:
 
     def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:
         if time.monotonic() - self._published_at > _REPUBLISH_SECONDS:
-            self._log.write_claim(self._claim)
             self._published_version, self._published_at = 0, time.monotonic()
         if not self._published_version:
             for model in self._claim.models[1:]:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def claim_stream(catalog_log: CatalogLog, discoverer: Discoverer, take_over: bool) -> Claim:
     model, store = discoverer.model.id, discoverer.store
     with discoverer.lock:
-        state = store.get("state")
+        state, own_epoch = store.get("state"), store.get("epoch", 0)
         versions = {used: store.load_catalog(used).version for used in store.lineage.models}
     catalog_log.catch_up()
     held = catalog_log.claim
@@ -46,9 +46,13 @@ def claim_stream(catalog_log: CatalogLog, discoverer: Discoverer, take_over: boo
             f"This stream already has a discoverer, and {store.folder} is not its state "
             "or is an old copy of it. To replace that discoverer, add --take-over."
         )
-    claim = Claim(held.epoch + 1 if held else 1, state, store.lineage.live, store.lineage.models[0])
+    # Running workers remember a claim that the topic may have lost.
+    epoch = max(held.epoch if held else 0, own_epoch) + 1
+    claim = Claim(epoch, state, store.lineage.live, store.lineage.models[0])
     catalog_log.write_claim(claim)
     require_claim(catalog_log, claim)
+    with discoverer.lock, store.transaction():
+        store.set("epoch", epoch)
     # Read only now: whatever the last holder wrote before this claim counts, and nothing after.
     if model_ahead():
         _continue_from(Catalog.from_bytes(catalog_log.snapshots[model].data), discoverer)
