@@ -52,8 +52,8 @@ class Desk:
         *arguments: Arguments.args,
         **options: Arguments.kwargs,
     ) -> Decision:
-        with self._discoverer.lock:
-            gallery = Gallery.of(self._discoverer, self._files.keys)
+        with self._ranking, self._discoverer.lock:
+            gallery = self._fresh_gallery(0)
             return action(Draft(self._discoverer, gallery), *arguments, **options)
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
@@ -182,18 +182,20 @@ class Desk:
 
     def _current(self) -> Gallery:
         with self._ranking:
-            with self._discoverer.lock:
-                catalog, last_key = self._discoverer.catalog, self._store.ledger.last_key
-            started = time.monotonic()
-            stale = last_key != self._ranked_key and started > self._good_until
-            if self._gallery is None or self._gallery.catalog is not catalog or stale:
-                self._gallery, self._ranked_key = (
-                    Gallery.of(self._discoverer, self._files.keys),
-                    last_key,
-                )
-                assert self._gallery.typicality is not None  # The costly part, done once for all.
-                self._good_until = started + _GALLERY_REUSE * (time.monotonic() - started)
-            return self._gallery
+            return self._fresh_gallery(self._good_until)
+
+    def _fresh_gallery(self, good_until: float) -> Gallery:
+        """Return one that has today's catalog and, after `good_until`, the latest images too."""
+        with self._discoverer.lock:
+            catalog, last_key = self._discoverer.catalog, self._store.ledger.last_key
+        started = time.monotonic()
+        stale = last_key != self._ranked_key and started > good_until
+        if self._gallery is None or self._gallery.catalog is not catalog or stale:
+            self._gallery = Gallery.of(self._discoverer, self._files.keys)
+            self._gallery.typicality  # noqa: B018 (the costly part, done once for all threads)
+            self._ranked_key = last_key
+            self._good_until = started + _GALLERY_REUSE * (time.monotonic() - started)
+        return self._gallery
 
     def _summaries(self, gallery: Gallery, places: Sequence[int]) -> list[ClassSummary]:
         catalog = gallery.catalog

@@ -29,6 +29,8 @@ def serving(
     """With no port given, a taken default yields to a free one."""
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
+        # Or each answer on a kept connection would wait 40 ms between its head and its body.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host, port, *_ = listener.getsockname()
         endpoint = Endpoint(_url(host, port), settings.token or None)
         log.info("Serving on %s", endpoint.url)
