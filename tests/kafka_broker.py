@@ -15,7 +15,7 @@ import confluent_kafka
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 PARTITIONS = {"images": 8, "observations": 16, "results": 8, "dead-letters": 4}
-_PRODUCE = 0
+_PRODUCE, _UNKNOWN_TOPIC = 0, 3
 
 
 class PatientAssignor(RangePartitionAssignor):
@@ -70,6 +70,10 @@ class MockBroker:
         self._library.rd_kafka_mock_push_request_errors_array(
             self._cluster, _PRODUCE, ctypes.c_size_t(len(errors)), codes
         )
+
+    def withhold(self, topic):
+        """Deny that a topic exists. The mock would create any that it is asked about."""
+        self._library.rd_kafka_mock_topic_set_error(self._cluster, topic.encode(), _UNKNOWN_TOPIC)
 
     def advertise(self, host, port):
         self._library.rd_kafka_mock_broker_set_host_port(self._cluster, 1, host.encode(), port)

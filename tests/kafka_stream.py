@@ -4,9 +4,18 @@ import json
 import uuid
 from collections import defaultdict
 
+import toy_world
 from commands import eventually, json_lines, run
 from fault_check import fold, source_of
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+
+def messages(numbers, start=0):
+    """Return a (key, value) pair for each of toy_world's class numbers."""
+    return [
+        (f"image-{index}".encode(), toy_world.picture(number, 1000 + index))
+        for index, number in enumerate(numbers, start)
+    ]
 
 
 class KafkaStream:
@@ -28,7 +37,7 @@ class KafkaStream:
 
     def send(self, messages, **settings):
         """Send (key, value) or (key, value, headers) tuples to the images topic."""
-        producer = KafkaProducer(**self._options, enable_idempotence=False, **settings)
+        producer = KafkaProducer(**self._options, linger_ms=50, **settings)
         futures = [
             producer.send(f"{self.prefix}.images", value, key, *headers)
             for key, value, *headers in messages

@@ -160,7 +160,10 @@ class Cluster:
                 "advertises."
             )
         if isinstance(error, RetriableError):
-            return UserError(f"{where} does not answer ({said}). Check the port, TLS and SASL.")
+            return UserError(
+                f"{where} does not answer ({said}). Check the port, and whether it wants TLS, "
+                "a client certificate (ssl_certfile) or SASL."
+            )
         return UserError(f"{where}: {said}")
 
     def _create_topic(self, name: str) -> None:

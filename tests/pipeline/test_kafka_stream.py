@@ -1,12 +1,6 @@
 import toy_world
 from commands import eventually, labels, refusal, run
-
-
-def messages(numbers, start=0):
-    return [
-        (f"image-{index}".encode(), toy_world.picture(number, 1000 + index))
-        for index, number in enumerate(numbers, start)
-    ]
+from kafka_stream import messages
 
 
 def test_every_image_is_answered_and_the_results_fold_to_the_labels(model, kafka, start, tmp_path):

@@ -1,0 +1,17 @@
+# docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --build
+# It needs an NVIDIA GPU and the NVIDIA Container Toolkit, and has never been run on one.
+x-gpu: &gpu
+  build:
+    args: {EXTRA: gpu}
+  # A process that does not get CUDA stops, and does not fall back to the CPU.
+  environment:
+    SPTNET_DEVICE: cuda
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - {driver: nvidia, count: 1, capabilities: [gpu]}
+
+services:
+  worker: *gpu
+  discoverer: *gpu
