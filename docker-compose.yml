@@ -66,7 +66,7 @@ services:
     command: [/model, /images]
     init: true
     environment:
-      SPTNET_MODEL_DIR:
+      SPTNET_MODEL_DIR: ${SPTNET_MODEL_DIR:-}
     volumes: ["demo-model:/model", "demo-images:/images"]
 
   worker:
@@ -81,8 +81,8 @@ services:
     environment:
       <<: *stream-environment
       SPTNET_STATE: /data/state
-      SPTNET_TOKEN:
-      SPTNET_TAKE_OVER:
+      SPTNET_TOKEN: ${SPTNET_TOKEN:-}
+      SPTNET_TAKE_OVER: ${SPTNET_TAKE_OVER:-false}
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["${SPTNET_MODEL_DIR:-demo-model}:/model:ro", "state:/data"]
 
@@ -117,7 +117,8 @@ services:
     logging: *logging
     ports: ["127.0.0.1:3000:3000"]
     volumes:
-      - ./ops/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./ops/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./ops/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
       - ./ops/grafana/dashboards:/etc/grafana/dashboards:ro
     environment:
       # Anybody on this machine may look. There is no account, and so no default password.

@@ -40,7 +40,11 @@ def measure(services: list[Service], state: Path) -> dict[str, float]:
 
 
 def soak(folder: Path, count: int, ledger_rows: int) -> list[dict[str, float]]:
-    model, state, chance = toy_world.write_model(folder / "model"), folder / "state", random.Random(0)
+    model, state, chance = (
+        toy_world.write_model(folder / "model"),
+        folder / "state",
+        random.Random(0),
+    )
     samples = []
     with ExitStack() as stack:
         broker = stack.enter_context(closing(start_broker()))

@@ -68,7 +68,7 @@ class DiscovererMetrics:
             "sptnet_class_events",
             "Changes to the classes",
             "kind",
-            ("created", "split", "merged", "renamed", "retired"),
+            ("created", "split", "merged", "renamed", "retired", "restored", "dismissed"),
         )
         self.revisions = Counter("sptnet_revisions", "Answers revised")
         self.rediscoveries = _counter(

@@ -126,6 +126,7 @@ def fold(results, events):
             aliases[event["class_id"]] = event["other_id"]
         else:
             names[event["class_id"]] = event["name"]
+            aliases.pop(event["class_id"], None)
 
     def label(class_id):
         while class_id in aliases:

@@ -41,7 +41,6 @@ class MockBroker:
         self.client_options = {"api_version": (2, 3)}
         options = {
             "api_version": [2, 3],
-            "enable_idempotence": False,
             "session_timeout_ms": 4000,
             "heartbeat_interval_ms": 500,
             "partition_assignment_strategy": ["kafka_broker.PatientAssignor"],

@@ -99,7 +99,7 @@ def test_a_static_member_starts(cluster):
     ],
 )
 def test_writes_outlast_a_broker_that_refuses_for_a_while(mock, cluster, refusals):
-    with publisher_for(cluster(enable_idempotence=True)) as publisher:
+    with publisher_for(cluster()) as publisher:
         mock.broker.refuse_writes(*refusals)
         publisher.publish([Record(f"{mock.prefix}.classes", b"", bytes([n])) for n in range(3)])
     assert [record.value[0] for record in mock.records("classes")] == [0, 1, 2]
@@ -107,10 +107,9 @@ def test_writes_outlast_a_broker_that_refuses_for_a_while(mock, cluster, refusal
 
 def test_a_dead_letter_over_the_topics_limit_goes_without_its_bytes(mock, cluster):
     message = Message("id", Source("images", 3, 7, 0), b"bytes", [("sptnet.reason", b"old")])
-    idempotent = cluster(enable_idempotence=True)
-    with publisher_for(idempotent) as publisher:
+    with publisher_for(cluster()) as publisher:
         mock.broker.refuse_writes(*[errors.MessageSizeTooLargeError] * 2)
-        send_dead_letters(idempotent, publisher, [(message, "new")])
+        send_dead_letters(cluster(), publisher, [(message, "new")])
     (letter,) = mock.records("dead-letters")
     assert letter.value is None
     assert [value for _, value in letter.headers] == [b"new", b"images", b"3", b"7"]
@@ -121,7 +120,7 @@ def test_a_file_over_the_topics_limit_spares_the_next(mock, cluster, tmp_path):
         (tmp_path / name).write_bytes(bytes(size))
     mock.broker.refuse_writes(errors.MessageSizeTooLargeError)
     with pytest.raises(UserError, match="1 of 3 files"):
-        send_folder(tmp_path, cluster(enable_idempotence=True))
+        send_folder(tmp_path, cluster())
     assert sorted(record.key for record in mock.records("images")) == [b"b", b"c"]
 
 
