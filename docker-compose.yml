@@ -10,12 +10,12 @@ x-sptnet: &sptnet
   security_opt: ["no-new-privileges:true"]
   logging: &logging
     driver: local
-  depends_on:
-    kafka: {condition: service_healthy}
-    model: {condition: service_completed_successfully}
 
 x-stream: &stream
   <<: *sptnet
+  depends_on:
+    kafka: {condition: service_healthy}
+    model: {condition: service_completed_successfully}
   restart: unless-stopped
   stop_grace_period: 60s
   healthcheck:
@@ -89,6 +89,8 @@ services:
   feed:
     <<: *sptnet
     profiles: [feed]
+    depends_on:
+      worker: {condition: service_healthy}
     command: [send, /images, --rate, "${SPTNET_FEED_RATE:-2}"]
     environment:
       SPTNET_KAFKA: kafka:19092
