@@ -1,7 +1,7 @@
 # promtool test rules ops/prometheus/rules.test.yml
 # Each case asks whether its alert had fired at all by some time, so none can fire unnoticed.
 rule_files: [rules.yml]
-evaluation_interval: 10s
+evaluation_interval: 20s
 group_eval_order: [sptnet-classes, sptnet-service]
 
 tests:
@@ -114,7 +114,19 @@ tests:
       - series: 'sptnet_images_total{job="sptnet", instance="a", status="known"}'
         values: 0+9000x60
       - series: 'sptnet_novel_class_images_total{job="sptnet", instance="a"}'
-        values: 0+450x40 18900+900x19
+        values: 0+450x40 18720+720x19
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1d]))
+        eval_time: 30m
+        exp_samples: []
+
+  - name: a high rate that drifts up in heavy traffic
+    interval: 30s
+    input_series:
+      - series: 'sptnet_images_total{job="sptnet", instance="a", status="known"}'
+        values: 0+9000x60
+      - series: 'sptnet_novel_class_images_total{job="sptnet", instance="a"}'
+        values: 0+3600x40 148500+4500x19
     promql_expr_test:
       - expr: group(max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1d]))
         eval_time: 30m

@@ -38,14 +38,14 @@ groups:
           (sptnet:novel_class_images:recent + sptnet:novel_class_images:baseline)
           / (sptnet:images:recent + sptnet:images:baseline > 0)
 
-      # Enough images on both sides, 10 points more, twice the odds, and 4 standard errors.
+      # Enough images on both sides, 5 points more, twice the odds, and 4 standard errors.
       - alert: NovelClassRateSpike
         expr: |
           max by (job) (
             sptnet:novel_share:recent
             and sptnet:novel_class_images:recent >= 20
             and sptnet:images:baseline >= 50
-            and sptnet:novel_share:recent - sptnet:novel_share:baseline >= 0.1
+            and sptnet:novel_share:recent - sptnet:novel_share:baseline >= 0.05
             and sptnet:novel_share:recent * (1 - sptnet:novel_share:baseline)
               >= 2 * sptnet:novel_share:baseline * (1 - sptnet:novel_share:recent)
             and sptnet:novel_share:recent - sptnet:novel_share:baseline
