@@ -13,6 +13,7 @@ import argparse
 import csv
 import json
 import sys
+import tempfile
 from collections import Counter, defaultdict
 from contextlib import closing
 from pathlib import Path
@@ -25,9 +26,13 @@ from sptnet.formats import state_folder
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
+from sptnet.inference.results import answer_embeddings, to_result
+from sptnet.pipeline.discoverer import Discoverer
+from sptnet.pipeline.records import Observation
+from sptnet.pipeline.rediscoverer import Rediscoverer
 from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.store import back_up
+from sptnet.pipeline.store import Store, back_up
 from sptnet.pipeline.web.client import Client
 
 IN_A_SECTION, NOVEL_SHOWN = 14, 180
@@ -119,12 +124,36 @@ class Reviewer:
 def errors(catalog, embeddings, true):
     """Return the percentage of wrong answers. Classes are matched in their favour, or by name."""
     answers = catalog.names(catalog.assign(embeddings).class_ids)
-    known = [info.name for info in catalog.classes if info.known]
     return {
-        "matched": round(100 * float(1 - correct_answers(true, answers, known).mean()), 1),
+        "matched": _matched(catalog, answers, true),
         "by_name": round(100 * float(np.mean(np.array(answers) != np.array(true))), 1),
         "novel": round(100 * answers.count(None) / len(answers), 1),
     }
+
+
+def errors_streamed(model, state, embeddings, true):
+    """Stream the images into a copy of a state and re-discover. Score their final labels."""
+    with tempfile.TemporaryDirectory() as scratch:
+        back_up(state, Path(scratch))
+        with closing(Store(Path(scratch), model)) as store:
+            discoverer = Discoverer(store, model, StreamSettings())
+            for rows in np.array_split(np.arange(len(true)), 1 + len(true) // 250):
+                answers = answer_embeddings(embeddings[rows], discoverer.catalog, model.id)
+                observations = [
+                    Observation(to_result("later", given, {"position": row}), [], embeddings[row])
+                    for row, given in zip(rows.tolist(), answers, strict=True)
+                ]
+                discoverer.observe(observations, lambda: None)
+                Rediscoverer(discoverer).run()
+            catalog = discoverer.catalog
+            return _matched(
+                catalog, catalog.names(store.ledger.latest_classes(len(true))[::-1]), true
+            )
+
+
+def _matched(catalog, answers, true):
+    known = [info.name for info in catalog.classes if info.known]
+    return round(100 * float(1 - correct_answers(true, answers, known).mean()), 1)
 
 
 def main():
@@ -154,6 +183,7 @@ def main():
             embeddings = np.stack([image.embedding for image in embedder.embed(files)])
         for when, state in (("before", arguments.state), ("after", arguments.out)):
             report[f"errors_{when}"] = errors(catalog_of(state), embeddings, true)
+            report[f"errors_{when}"]["streamed"] = errors_streamed(model, state, embeddings, true)
         report["later_images"] = len(files)
     print(json.dumps(report))
 

@@ -21,6 +21,7 @@ from sptnet.pipeline.review.training_files import TrainingFiles
 from sptnet.pipeline.review.views import (
     ClassDetail,
     ClassSummary,
+    Deletion,
     Image,
     Images,
     Neighbour,
@@ -66,6 +67,7 @@ class Desk:
         with self._discoverer.lock:
             return Overview(
                 live=self._live,
+                state=self._store.get("state"),
                 model=self._discoverer.model.id,
                 catalog_version=gallery.catalog.version,
                 images=history.class_sizes(self._store.db, gallery.catalog).sum(),
@@ -130,15 +132,12 @@ class Desk:
             raise NotFoundError(f"No copy is stored of the image with the key {key}.")
         return copy
 
-    def delete_copies(self, image_ids: Sequence[str]) -> dict[str, int]:
-        """Delete all stored copies of these images. Return how many each had."""
+    def delete_copies(self, image_ids: Sequence[str], keys: Sequence[int]) -> Deletion:
         store = self._store
         with self._ranking, self._discoverer.lock:
             with store.transaction():
-                deleted = {
-                    image_id: store.samples.remove_images(self._keys_of(image_id))
-                    for image_id in dict.fromkeys(image_ids)
-                }
+                by_id = {i: store.samples.remove_images(self._keys_of(i)) for i in set(image_ids)}
+                deleted = sum(by_id.values()) + store.samples.remove_images(keys)
             self._gallery = None
             # The write-ahead log holds the bytes too. A reader may put this off, but not stall it.
             (patience,) = store.db.execute("PRAGMA busy_timeout").fetchone()
@@ -146,7 +145,7 @@ class Desk:
                 "PRAGMA busy_timeout = 2000; PRAGMA wal_checkpoint(TRUNCATE);"
                 f"PRAGMA busy_timeout = {patience}"
             )
-        return deleted
+        return Deletion(deleted=deleted, missing=[i for i in image_ids if not by_id[i]])
 
     def embed(self, images: Sequence[tuple[str, bytes]]) -> list[Example]:
         """Embed named images, or refuse them all for the first that cannot be read."""

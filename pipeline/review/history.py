@@ -9,7 +9,7 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.pipeline.review.views import Growth, Traffic
 
-STEPS = 60
+STEPS = 40
 _GROWTH_ROWS = 50_000
 
 

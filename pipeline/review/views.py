@@ -67,6 +67,12 @@ class SplitProposal(BaseModel):
     leaving: Images
 
 
+class Deletion(BaseModel, use_attribute_docstrings=True):
+    deleted: int
+    missing: list[str]
+    """The ids of which no copy was stored."""
+
+
 class Traffic(BaseModel, use_attribute_docstrings=True):
     start: float
     step: float
@@ -79,6 +85,8 @@ class Traffic(BaseModel, use_attribute_docstrings=True):
 class Overview(BaseModel, use_attribute_docstrings=True):
     live: bool
     """A stream is running. Otherwise its workers hear of edits when it next starts."""
+    state: str
+    """Tells this stream's state from every other, backups included."""
     model: str
     catalog_version: int
     images: int

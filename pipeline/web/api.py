@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
+from sptnet.formats.errors import UserError
 from sptnet.pipeline.review import decisions
 from sptnet.pipeline.review.audit import Decision
 from sptnet.pipeline.review.desk import Desk
@@ -14,6 +15,7 @@ from sptnet.pipeline.review.undo import undo as undo_decision
 from sptnet.pipeline.review.views import (
     ClassDetail,
     ClassSummary,
+    Deletion,
     Image,
     Images,
     Order,
@@ -29,6 +31,8 @@ async def _desk(request: Request) -> Desk:
 
 
 async def _upload(request: Request) -> bytes:
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise UserError("Send the image itself as the body, as curl --data-binary @FILE does.")
     return await request.body()
 
 
@@ -162,9 +166,9 @@ def move_images(desk: TheDesk, body: bodies.Move) -> Decision:
 
 
 @router.post("/images/delete")
-def delete_copies(desk: TheDesk, body: bodies.Delete) -> dict[str, int]:
-    """Delete stored copies for good, and say how many each id had. Labels and vectors stay."""
-    return desk.delete_copies(body.ids)
+def delete_copies(desk: TheDesk, body: bodies.Delete) -> Deletion:
+    """Delete stored copies for good, by id or by key. Labels and vectors stay."""
+    return desk.delete_copies(body.ids, body.keys)
 
 
 @router.get(

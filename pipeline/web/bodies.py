@@ -39,7 +39,8 @@ class Move(Body):
 
 
 class Delete(Body):
-    ids: Annotated[list[ImageId], Field(min_length=1, max_length=MAX_SELECTION)]
+    ids: list[ImageId] = Field([], max_length=MAX_SELECTION)
+    keys: list[Number] = Field([], max_length=MAX_SELECTION)
 
 
 class Upload(Body):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+from collections import Counter
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -12,7 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES
 
 MAX_JSON_BYTES = 2**20
-MAX_REQUESTS, MAX_UPLOADS = 64, 8
+# Uploads wait for the network in the server's 40 threads, and must leave some for the page.
+_CAPACITY = Counter(requests=64, uploads=32, bytes=4 * MAX_UPLOAD_BYTES)
 _UPLOADS = ("/api/predict", "/api/similar", "/api/examples")
 _BODY_SECONDS = 120
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -37,7 +39,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app
         self._token = token
-        self._requests = self._uploads = 0
+        self._load: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -49,19 +51,21 @@ class Guard:
             return await self._app(scope, receive, send_with_headers)
         headers, is_upload = Headers(scope=scope), scope["path"] in _UPLOADS
         limit = MAX_UPLOAD_BYTES if is_upload else MAX_JSON_BYTES
+        size = limit if "transfer-encoding" in headers else int(headers.get("content-length", 0))
+        load = Counter(requests=1, uploads=is_upload, bytes=size * is_upload)
         try:
             self._check_sender(headers)
-            _check_size(int(headers.get("content-length", 0)), limit)
-            if self._requests >= MAX_REQUESTS or (is_upload and self._uploads >= MAX_UPLOADS):
+            _check_size(size, limit)
+            if not self._load + load <= _CAPACITY:
                 raise HTTPException(503, "Too many requests at once.", {"Retry-After": "1"})
         except HTTPException as error:
             refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             return await refusal(scope, receive, send_with_headers)
-        self._requests, self._uploads = self._requests + 1, self._uploads + is_upload
+        self._load += load
         try:
             await self._app(scope, _limited(receive, limit), send_with_headers)
         finally:
-            self._requests, self._uploads = self._requests - 1, self._uploads - is_upload
+            self._load -= load
 
     def _check_sender(self, headers: Headers) -> None:
         host = headers.get("host", "")

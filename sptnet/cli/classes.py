@@ -1,23 +1,16 @@
 """The review page's actions, from a shell."""
 
 import json
-import logging
-import secrets
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from functools import wraps
-from inspect import Parameter, signature
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from sptnet.cli.options import Token, setting
+from sptnet.cli.connection import connected
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.settings import MODEL_PATH, StreamSettings
 from sptnet.pipeline.web.client import Client
-from sptnet.pipeline.web.endpoint import Endpoint
 
 classes = typer.Typer(
     no_args_is_help=True,
@@ -25,63 +18,14 @@ classes = typer.Typer(
     help="List, name, merge and teach a stream's classes, whether it runs or not.",
 )
 
-Class = Annotated[str, typer.Argument(metavar="CLASS", help="Its name, or its id.")]
+Class = Annotated[str, typer.Argument(metavar="CLASS", help="Its name, or id:NUMBER.")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Images' ids, as in the results.")]
 NewName = Annotated[str | None, typer.Option(help="The new class's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="One JSON line a row, instead of CSV.")]
 
 
-@contextmanager
-def _connect(
-    state: Annotated[Path | None, setting("state", "The stream's state folder.")] = None,
-    url: Annotated[str | None, setting("url", "Or the address of its discoverer.")] = None,
-    model: Annotated[
-        Path | None, setting("model", "A stopped stream's model folder, if that has moved.")
-    ] = None,
-    token: Token = None,
-) -> Iterator[Client]:
-    """Reach a running stream's API, or serve a stopped stream's for the length of the command."""
-    from sptnet.formats import state_folder
-
-    if url is not None:
-        yield Client(Endpoint(url, token))
-    elif state is None:
-        raise UserError("Give --state DIR or --url URL.")
-    elif state_folder.in_use(state):
-        yield Client(Endpoint.of_running(state, token))
-    else:
-        from sptnet.formats.model_folder import ModelFolder
-        from sptnet.pipeline.service import reviewing
-
-        with closing(state_folder.connect(state)) as connection:
-            model = model or Path(state_folder.read_meta(connection, MODEL_PATH, ""))
-            wanted = state_folder.read_meta(connection, "model")
-        if not model.is_dir() or ModelFolder.open(model).id != wanted:
-            raise UserError(f"{state} belongs to model {wanted}. Give its folder with --model.")
-        logging.getLogger("sptnet").setLevel(logging.WARNING)
-        settings = StreamSettings(port=0, token=secrets.token_urlsafe())
-        with reviewing(ModelFolder.open(model), state, settings) as endpoint:
-            yield Client(endpoint)
-
-
-def _command(name: str) -> Callable[[Callable[..., Any]], None]:
-    """Register a function of a client, with the options of `_connect`. A decision is printed."""
-    where = signature(_connect).parameters
-
-    def register(function: Callable[..., Any]) -> None:
-        @wraps(function)
-        def command(**arguments: Any) -> None:
-            with _connect(**{option: arguments.pop(option) for option in where}) as api:
-                if decision := function(api, **arguments):
-                    _say(decision)
-
-        _, *own = signature(function).parameters.values()
-        shared = [option.replace(kind=Parameter.KEYWORD_ONLY) for option in where.values()]
-        command.__signature__ = signature(function).replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-        command.__annotations__ = _connect.__annotations__ | function.__annotations__
-        classes.command(name)(command)
-
-    return register
+def _command(name: str) -> Callable[[Callable[..., Any]], Any]:
+    return lambda function: classes.command(name)(connected(function))
 
 
 @_command("list")
@@ -119,64 +63,64 @@ def _images(
 
 @_command("similar")
 def _similar(api: Client, image: Path, limit: int = 24) -> None:
-    """Print an image's answer and its nearest stored images, as JSON."""
+    """Print an image's answer and look-alikes, as JSON."""
     from sptnet.pipeline.web.teaching import read_upload
 
     print(json.dumps(api.upload(f"/similar?limit={limit}", read_upload(image))))
 
 
 @_command("rename")
-def _rename(api: Client, which: Class, name: str) -> Any:
+def _rename(api: Client, which: Class, name: str) -> None:
     """Name a class."""
-    return api.post(f"{_path(api, which)}/rename", name=name)
+    _say(api.post(f"{_path(api, which)}/rename", name=name))
 
 
 @_command("merge")
-def _merge(api: Client, which: Class, into: str) -> Any:
+def _merge(api: Client, which: Class, into: str) -> None:
     """Merge a class into another, whose name and id stay."""
-    return api.post(f"{_path(api, which)}/merge", into=_class_id(api, into))
+    _say(api.post(f"{_path(api, which)}/merge", into=_class_id(api, into)))
 
 
 @_command("split")
-def _split(api: Client, which: Class, name: NewName = None) -> Any:
+def _split(api: Client, which: Class, name: NewName = None) -> None:
     """Split a class in two."""
-    return api.post(f"{_path(api, which)}/split", name=name)
+    _say(api.post(f"{_path(api, which)}/split", name=name))
 
 
 @_command("dismiss")
-def _dismiss(api: Client, which: Class) -> Any:
-    """Mark junk or background: still answered, but out of the novel rate and the queue."""
-    return api.post(f"{_path(api, which)}/dismiss")
+def _dismiss(api: Client, which: Class) -> None:
+    """Mark junk or background. It is still answered, but leaves the novel rate and the queue."""
+    _say(api.post(f"{_path(api, which)}/dismiss"))
 
 
 @_command("reinstate")
-def _reinstate(api: Client, which: Class) -> Any:
+def _reinstate(api: Client, which: Class) -> None:
     """End a dismissal."""
-    return api.post(f"{_path(api, which)}/reinstate")
+    _say(api.post(f"{_path(api, which)}/reinstate"))
 
 
 @_command("retire")
-def _retire(api: Client, which: Class) -> Any:
+def _retire(api: Client, which: Class) -> None:
     """Stop answering a class."""
-    return api.post(f"{_path(api, which)}/retire")
+    _say(api.post(f"{_path(api, which)}/retire"))
 
 
 @_command("move")
-def _move(api: Client, ids: Ids, to: Annotated[str, typer.Option(help="A class.")]) -> Any:
+def _move(api: Client, ids: Ids, to: Annotated[str, typer.Option(help="A class.")]) -> None:
     """Move images into a class."""
-    return api.post("/images/move", keys=_keys(api, ids), class_id=_class_id(api, to))
+    _say(api.post("/images/move", keys=_keys(api, ids), class_id=_class_id(api, to)))
 
 
 @_command("set-aside")
-def _set_aside(api: Client, ids: Ids) -> Any:
-    """Take images out of their classes, and keep them out of new ones."""
-    return api.post("/images/move", keys=_keys(api, ids), class_id=None)
+def _set_aside(api: Client, ids: Ids) -> None:
+    """Take images out of their classes. Re-discovery leaves them alone."""
+    _say(api.post("/images/move", keys=_keys(api, ids), class_id=None))
 
 
 @_command("create")
-def _create(api: Client, ids: Ids, name: NewName = None) -> Any:
+def _create(api: Client, ids: Ids, name: NewName = None) -> None:
     """Make a class from images that the stream has seen."""
-    return api.post("/classes", keys=_keys(api, ids), name=name)
+    _say(api.post("/classes", keys=_keys(api, ids), name=name))
 
 
 @_command("add")
@@ -187,7 +131,7 @@ def _add(
         str | None, typer.Option(help="Their class. Without it, folders name the classes.")
     ] = None,
 ) -> None:
-    """Teach one class, or a folder of class folders, from a few examples each."""
+    """Teach classes from a few examples each. Give files, a folder, or class folders."""
     from sptnet.pipeline.web.teaching import gather_lessons, teach
 
     for decision in teach(api, gather_lessons(paths, name)):
@@ -197,9 +141,9 @@ def _add(
 @_command("delete-images")
 def _delete_images(api: Client, ids: Ids) -> None:
     """Delete the stored copies of images for good. Their labels stay."""
-    deleted = api.post("/images/delete", ids=ids)
-    print(f"Stored copies deleted: {sum(deleted.values())}")
-    if missing := [image_id for image_id, count in deleted.items() if not count]:
+    deletion = api.post("/images/delete", ids=ids)
+    print(f"Stored copies deleted: {deletion['deleted']}")
+    if missing := deletion["missing"]:
         print(f"None was stored of {', '.join(map(repr, missing))}", file=sys.stderr)
 
 
@@ -214,17 +158,18 @@ def _log(api: Client, limit: int = 100, as_json: AsJson = False) -> None:
 def _undo(
     api: Client,
     number: Annotated[int | None, typer.Argument(help="By default, the latest.")] = None,
-) -> Any:
+) -> None:
     """Take a decision back."""
-    return api.post("/undo", number=number)
+    _say(api.post("/undo", number=number))
 
 
 def _class_id(api: Client, typed: str) -> int:
-    """A name wins over an id, since classes may be called 1, 2 and 3. `id:3` is always an id."""
+    """Where classes are called 1, 2 and 3, a number is a name, and only `id:3` is an id."""
     from sptnet.formats.datasets import tidy_label
 
     rows, name = api.get("/classes"), tidy_label(typed)
-    ids = {form: row["id"] for row in rows for form in (str(row["id"]), f"id:{row['id']}")}
+    prefixes = ["id:"] if any(row["name"].isdigit() for row in rows) else ["id:", ""]
+    ids = {f"{prefix}{row['id']}": row["id"] for row in rows for prefix in prefixes}
     ids |= {row["name"]: row["id"] for row in rows}
     if typed not in ids and name not in ids:
         raise UserError(f"There is no class {typed!r}. `sptnet-cli classes list` shows them.")

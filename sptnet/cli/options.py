@@ -25,7 +25,7 @@ Port = Annotated[
 ]
 Token = Annotated[
     str | None,
-    setting("token", "What the API asks for. Off loopback, one is made if none is given."),
+    setting("token", "The API's token. Off loopback, a stream given none makes its own."),
 ]
 TopicPrefix = Annotated[str, setting("topic-prefix", "Starts the names of the topics and groups.")]
 KafkaOptions = Annotated[

@@ -16,7 +16,7 @@ from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.web.client import Client
 from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES
-from sptnet.pipeline.web.guard import MAX_JSON_BYTES, MAX_UPLOADS
+from sptnet.pipeline.web.guard import MAX_JSON_BYTES
 
 
 @pytest.fixture
@@ -85,7 +85,8 @@ def test_a_deleted_copy_leaves_no_bytes_in_the_state(api, endpoint, state):
         return any(pixels in path.read_bytes() for path in state.glob("state.sqlite*"))
 
     assert on_disk()
-    assert api.post("/images/delete", ids=[image["id"], "other"]) == {image["id"]: 1, "other": 0}
+    deletion = api.post("/images/delete", ids=[image["id"], "other"])
+    assert deletion == {"deleted": 1, "missing": ["other"]}
     assert not on_disk() and ask(endpoint, f"/api/images/{image['key']}")[0] == 404
     assert [row["stored"] for row in api.get("/images", id=image["id"])] == [False]
 
@@ -110,6 +111,8 @@ def test_mistakes_get_one_line_and_change_nothing(api, endpoint):
         answer = ask(endpoint, f"/api{path}", json.dumps(body))
         assert answer[0] == status and words in json.loads(answer[1])["detail"], (path, answer)
     assert b"Content-Type" in ask(endpoint, "/api/undo", "{}", Content_Type="text/plain")[1]
+    form = ask(endpoint, "/api/predict", "", Content_Type="multipart/form-data; boundary=x")
+    assert b"--data-binary" in form[1]
     assert api.get("/decisions") == []
 
 
@@ -144,15 +147,16 @@ def test_off_loopback_the_api_needs_a_token_that_is_made_once(model, state, capl
         assert again.token == endpoint.token and (state / "token").stat().st_mode & 0o077 == 0
 
 
-def test_oversized_requests_and_overload_are_refused_at_once(endpoint):
+@pytest.mark.parametrize(("uploads", "size"), [(32, 1000), (4, MAX_UPLOAD_BYTES)])
+def test_oversized_requests_and_overload_are_refused_at_once(endpoint, uploads, size):
     with start_upload(endpoint, MAX_UPLOAD_BYTES + 1) as connection:
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
     assert ask(endpoint, "/api/undo", iter([b" " * MAX_JSON_BYTES, b"{}"]))[0] == 413
 
     picture = toy_world.picture(0, 0)
     with ExitStack() as stack:
-        for _ in range(MAX_UPLOADS):
-            stack.enter_context(start_upload(endpoint, 1000))
+        for _ in range(uploads):
+            stack.enter_context(start_upload(endpoint, size))
         assert ask(endpoint, "/api/overview")[0] == ask(endpoint, "/healthz")[0] == 200
         status, _, headers = ask(endpoint, "/api/predict", picture)
         assert (status, headers["Retry-After"]) == (503, "1")

@@ -52,6 +52,9 @@ def test_teaching_and_editing_a_running_stream_on_kafka(model, kafka, start, tmp
         return folded == {"1": "=pear", "2": "plum", "3": "plum", "4": "plum"}
 
     eventually(consumer_agrees)
+    run("backup", "--state", state, "--out", tmp_path / "copy")
+    elsewhere = ("--state", tmp_path / "copy", "--url", stream.url, "--token", "sesame")
+    assert "another stream" in refusal("classes", "undo", *elsewhere)
     assert stream.url in refusal("review", model.path, "--state", state)
 
 

@@ -118,7 +118,7 @@ export async function deleteCopies(images) {
   const title = `Delete the stored ${images.length > 1 ? "copies" : "copy"} of ${plural(images.length, "image")}?`;
   if (!(await ask(title, (answer) => form(answer, "Delete", () => true, warning)))) return;
   await attempt(async () => {
-    await post("/images/delete", { ids: images.map(({ id }) => id) });
+    await post("/images/delete", { keys: keysOf(images) });
     keysOf(images).forEach(forgetPicture);
     say(`Deleted what was stored of ${plural(images.length, "image")}`, "done");
   });

@@ -9,6 +9,12 @@ import { grid, pagedGrid } from "../selection.js";
 
 const IN_A_SECTION = 14;
 const PAGE = 70;
+const HINTS = {
+  Merge: "Make it part of another class",
+  Split: "See how it falls into two groups",
+  Dismiss: "Junk or background: still answered, but out of the queue and the novel rate",
+  Retire: "Stop answering it, and set its images aside",
+};
 
 export async function classView(id) {
   const info = await get(`/classes/${id}`);
@@ -21,7 +27,8 @@ export async function classView(id) {
 function title(info) {
   const place = queue().findIndex(({ id }) => id === info.id) + 1;
   const note = place ? `${count(place)} of ${count(queue().length)} in the queue` : null;
-  const act = (label, key, action, style) => button(label, key, () => action(info), style);
+  const act = (label, key, action, style) =>
+    Object.assign(button(label, key, () => action(info), style), { title: HINTS[label] ?? "" });
   return h(
     "header.title",
     h("div", h("div.line", h("h1", name(info)), badge(info)), h("p", [`Class ${info.id}`, note].filter(Boolean).join(" · "))),
