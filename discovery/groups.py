@@ -1,7 +1,11 @@
 """Sums and means over groups of rows. A negative group number leaves a row out."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.sparse import csr_array
+
+from sptnet.discovery.vectors import blocks, dots
 
 
 def group_sums(
@@ -37,3 +41,25 @@ def majority(groups: np.ndarray, values: np.ndarray, count: int) -> tuple[np.nda
     best = np.zeros(count, np.int64)
     np.maximum.at(best, pairs // span, votes * span + span - 1 - pairs % span)
     return np.where(best > 0, span - 1 - best % span, -1), best // span
+
+
+def cosines_to_groups(
+    points: np.ndarray, groups: np.ndarray, sums: np.ndarray
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield runs of unit rows with their cosines to each sum, leaving a row out of its own."""
+    squares = dots(sums, sums)
+    for rows in blocks(len(points), len(sums)):
+        table = points[rows] @ sums.T
+        inside = np.flatnonzero(groups[rows] >= 0)
+        own = inside, groups[rows][inside]
+        left_out = (table[own] - 1) / np.sqrt((squares[own[1]] - 2 * table[own] + 1).clip(1e-3))
+        table /= np.sqrt(squares + 1e-6)
+        table[own] = left_out
+        yield rows, table
+
+
+def group_medians(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return for each row the (lower) median of its group. Negative numbers form a group too."""
+    order = np.lexsort((values, groups))
+    first, end = (np.searchsorted(groups[order], groups, side) for side in ("left", "right"))
+    return values[order][(first + end - 1) // 2]

@@ -36,6 +36,7 @@ def blank_model(dim: int) -> Model:
 def learn_model(
     before: Model,
     points: np.ndarray,
+    projected: np.ndarray,
     groups: np.ndarray,
     pinned: np.ndarray,
     corrected: np.ndarray,
@@ -43,23 +44,23 @@ def learn_model(
 ) -> Model:
     """Learn from rows that all have a class. A class without rows keeps its prototypes.
 
-    `corrected` marks what people pinned in the stream, and `offsets` are the classes' prior logits.
+    `projected` holds the rows in the earlier model's space, `corrected` marks what people pinned
+    later on, and `offsets` are the classes' prior logits.
     """
     classes = len(offsets)
     absent = ~np.isin(before.owners, groups)
-    residuals = class_residuals(points, groups)
     if not len(points):
         return before
     means = group_means(points, groups, classes)[np.unique(groups)]
     centre = np.vstack([means, before.prototypes[absent]]).mean(axis=0)
-    projection = whitener(residuals, _SHRINKAGE)
+    modes, owners = split_modes(projected, groups, _MODE_GAP)
+    projection = whitener(class_residuals(points, modes), _SHRINKAGE)
     whitened = (points - centre) @ projection
     height = height_above(whitened)
 
-    modes, owners = split_modes(whitened, groups, _MODE_GAP)
     prototypes = group_means(points, modes, len(owners))
     model = replace(before, centre=centre, projection=projection, height=np.array(height))
-    unseen = _Unseen(whitened, groups, modes, owners, height, classes)
+    unseen = _Unseen(whitened, modes, owners, height, classes)
 
     # A correction that its class's prototypes would still get wrong becomes a prototype itself.
     fixed = np.flatnonzero(corrected)[-_MOST_EXEMPLARS:]
@@ -76,27 +77,22 @@ class _Unseen:
     def __init__(
         self,
         whitened: np.ndarray,
-        groups: np.ndarray,
         modes: np.ndarray,
         owners: np.ndarray,
         height: float,
         classes: int,
     ) -> None:
-        self._whitened, self._groups, self._modes = whitened, groups, modes
+        self._whitened, self._modes = whitened, modes
         self._owners, self._height, self._classes = owners, height, classes
         self._means = group_means(whitened, modes, len(owners))
         self._sizes = group_sizes(modes, len(owners)).astype(np.float32)
-        self._class_means = group_means(whitened, groups, classes)
-        self.class_sizes = group_sizes(groups, classes).astype(np.float32)
 
     def similarities(self, rows: np.ndarray) -> np.ndarray:
         """Take each row out of its prototype, and out of the scatter by Sherman-Morrison."""
-        points, modes, groups = self._whitened[rows], self._modes[rows], self._groups[rows]
-        size, class_size = self._sizes[modes, None], self.class_sizes[groups, None]
+        points, modes = self._whitened[rows], self._modes[rows]
+        size = self._sizes[modes, None]
         others = (self._means[modes] * size - points) / (size - 1).clip(1)
-        stretch = (points - self._class_means[groups]) * np.sqrt(
-            class_size / (class_size - 1).clip(1)
-        )
+        stretch = (points - self._means[modes]) * np.sqrt(size / (size - 1).clip(1))
         stretch /= np.sqrt((1 - dots(stretch, stretch)).clip(0.05))[:, None]
 
         own, lifted = (np.arange(len(rows)), modes), self._height**2
@@ -121,7 +117,7 @@ def _calibrated(
     offsets: np.ndarray,
 ) -> Model:
     """Calibrate on the starting labels. Corrections are the hard cases, and would mislead."""
-    usable = unseen.class_sizes[groups] > 1
+    usable = np.bincount(groups)[groups] > 1
     rows = np.flatnonzero(usable & labelled)
     if len(rows) < _FEWEST_TO_CALIBRATE:
         rows = np.flatnonzero(usable)

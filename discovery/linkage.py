@@ -4,40 +4,47 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sptnet.discovery.evidence import Clusters
+from sptnet.discovery.evidence import Clusters, Pairs
+from sptnet.discovery.graph import Graph
 
-Judge = Callable[[Clusters, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""From clusters, hosts, guests and evidence to the log-odds that each pair is one class."""
+Judge = Callable[[Clusters, Pairs], np.ndarray]
+"""Gives each pair a score, above 0 if it should join."""
 
 # Sure pairs join first, so that doubtful ones are judged on larger clusters.
 _BARS = (2.0, 1.5, 1.0, 1.0, 0.5, 0.5, 0.5, 0.25, 0.25)
 _MOST_ROUNDS = 60
 
 
-def agglomerate(clusters: Clusters, judge: Judge) -> np.ndarray:
-    """Return each point's cluster. The anchored clusters keep their numbers."""
-    for step in range(_MOST_ROUNDS):
-        host, guest, evidence = clusters.evidence()
-        odds = judge(clusters, host, guest, evidence)
-        if not (odds > 0).any():
+def agglomerate(graph: Graph, judge: Judge) -> tuple[Clusters, np.ndarray]:
+    """Return the clusters, and for each the score of the best host that it did not join."""
+    clusters = Clusters.start(graph)
+    for step in range(_MOST_ROUNDS + 1):
+        pairs = clusters.pairs()
+        scores = judge(clusters, pairs)
+        if step == _MOST_ROUNDS or not (scores > 0).any():
             break
-        bar = _BARS[step] if step < len(_BARS) else 0.0
-        passing = odds > min(bar, odds.max() / 2)
-        clusters = clusters.joined(_moves(clusters, host[passing], guest[passing], odds[passing]))
-    return clusters.of_point
+        passing = scores > min(_BARS[step] if step < len(_BARS) else 0, scores.max() / 2)
+        moves = _moves(clusters, pairs.host[passing], pairs.guest[passing], scores[passing])
+        clusters = clusters.joined(moves)
+    best = np.full(len(clusters.sizes), -np.inf, scores.dtype)
+    np.maximum.at(best, pairs.guest, scores)
+    return clusters, best
 
 
-def _moves(clusters: Clusters, host: np.ndarray, guest: np.ndarray, odds: np.ndarray) -> np.ndarray:
+def _moves(
+    clusters: Clusters, host: np.ndarray, guest: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """Let a guest join its best host, if the host prefers it too or will hardly change by it."""
-    sizes = clusters.sizes
-    ranks = np.argsort(np.argsort(odds, kind="stable"))
+    sizes, staying = clusters.sizes, np.arange(len(clusters.sizes))
+    ranks = np.empty(len(scores), np.int64)
+    ranks[np.argsort(scores, kind="stable")] = np.arange(len(scores))
     best = np.full(len(sizes), -1)
     np.maximum.at(best, host, ranks)
     np.maximum.at(best, guest, ranks)
     steady = (host < clusters.anchored) | (sizes[host] >= 4 * sizes[guest]) | (sizes[guest] == 1)
     moving = (best[guest] == ranks) & ((best[host] == ranks) | steady)
-    into = np.arange(len(sizes))
+    into = staying.copy()
     into[guest[moving]] = host[moving]
     # A guest whose host moves waits for the next round.
-    into = np.where(into[into] == into, into, np.arange(len(sizes)))
-    return (np.cumsum(into == np.arange(len(sizes))) - 1)[into]
+    into = np.where(into[into] == into, into, staying)
+    return (np.cumsum(into == staying) - 1)[into]

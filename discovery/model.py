@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sptnet.discovery.vectors import lift, unit
+from sptnet.discovery.vectors import best_two, lift, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,5 @@ def best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.nda
 
 def familiarity_cues(similarities: np.ndarray) -> np.ndarray:
     """Return each row's best similarity, its lead over the second best, and 1."""
-    rest = similarities.copy()
-    place = np.arange(len(rest)), rest.argmax(axis=1)
-    best, rest[place] = rest[place], -1
-    return np.column_stack([best, best - rest.max(axis=1).clip(0), np.ones_like(best)])
+    _, best, second = best_two(similarities)
+    return np.column_stack([best, best - second, np.ones_like(best)])

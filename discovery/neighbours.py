@@ -35,11 +35,16 @@ def nearest_neighbours(
     return rows, cosines
 
 
-def neighbour_means(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+def close_neighbours(points: np.ndarray) -> np.ndarray:
+    """Return a few near neighbours of each point, from a quick search."""
+    return nearest_neighbours(points, 4, reach=3)[0]
+
+
+def neighbour_matrix(neighbours: np.ndarray, shares: np.ndarray, points: int) -> csr_array:
+    """Return the sparse table in which each row gives `shares` to its neighbours, in order."""
     rows, count = neighbours.shape
-    shares = np.full(neighbours.size, 1 / max(count, 1), points.dtype)
-    starts = np.arange(rows + 1) * count
-    return csr_array((shares, neighbours.ravel(), starts), shape=(rows, len(points))) @ points
+    entries = np.tile(shares, rows), neighbours.ravel(), np.arange(rows + 1) * count
+    return csr_array(entries, shape=(rows, points))
 
 
 def _cells(points: np.ndarray, reach: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -7,19 +7,19 @@ import numpy as np
 from sptnet.discovery.calibration import revise_stranger_share
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.clustering import dissolve_small, link, polish
-from sptnet.discovery.groups import group_sizes
+from sptnet.discovery.graph import Graph, anchor_groups
+from sptnet.discovery.groups import group_medians, group_sizes
 from sptnet.discovery.identity import ClassEvent, follow_drift, inherit, revise_classes
 from sptnet.discovery.learning import learn_model
 from sptnet.discovery.model import familiarity_cues
-from sptnet.discovery.modes import split_modes
 from sptnet.discovery.priors import prior_logits, update_priors
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.survey import Survey
 from sptnet.discovery.vectors import evenly, rank_in_group
+from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 
 __all__ = ["ClassEvent", "Rediscovery", "rediscover", "rediscovery_due", "refit"]
 
-_ANCHOR_GAP = 1.5
 # A sample that the clustering placed needs only this share of the false-novel rate to stay.
 _BENEFIT_OF_COMPANY = 0.1
 _INTACT = 0.9
@@ -80,18 +80,18 @@ def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
 def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's cluster, and the position of the class that each cluster carries on."""
     groups, keys, projected = survey.groups[rows], survey.keys[rows], survey.projected[rows]
-    anchors, owners = split_modes(
-        projected, _held(catalog, groups, survey.pinned[rows]), _ANCHOR_GAP
-    )
+    anchors, owners = anchor_groups(projected, _held(catalog, groups, survey.pinned[rows]))
     settled = np.where(keys <= catalog.counted_key, groups, NOVEL)
     smallest, rate = catalog.settings.min_class_size, catalog.settings.false_novel_rate
 
-    linked, graph = link(survey.points[rows], anchors, survey.close_among(rows), settled)
-    linked = dissolve_small(linked, len(owners), smallest)
-    clusters, fits = polish(projected, graph, linked, anchors, smallest)
+    graph = Graph.of(survey.points[rows], projected, anchors, survey.close_among(rows))
+    linked = link(graph, settled, smallest)
+    clusters, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
     allowed = np.where(linked >= 0, _BENEFIT_OF_COMPANY * rate, rate)
-    # A new class may be looser than the known ones, so its founders are not held to their measure.
-    strays = (catalog.model.novelty(fits) > 1 - allowed) & (linked < len(owners)) & (anchors < 0)
+    # A class that is looser than the usual known one is measured by its own members.
+    looseness = (1 - group_medians(fits, clusters)) / (1 - np.median(catalog.model.typical) + 1e-6)
+    novelty = catalog.model.novelty(1 - (1 - fits) / looseness.clip(1))
+    strays = (novelty > 1 - allowed) & (anchors < 0)
     clusters = dissolve_small(np.where(strays, NOVEL, clusters), len(owners), smallest)
     return clusters, follow_drift(clusters, settled, keys, inherit(clusters, groups, owners))
 
@@ -125,9 +125,10 @@ def _learnt(catalog: Catalog, survey: Survey, groups: np.ndarray) -> Catalog:
     model = learn_model(
         catalog.model,
         survey.points[rows],
+        survey.projected[rows],
         groups[rows],
         pinned,
-        pinned & (survey.keys[rows] > 0),
+        pinned & ((survey.keys[rows] > 0) | (survey.keys[rows] <= FIRST_EXAMPLE_KEY)),
         prior_logits(catalog.priors, catalog.settings.tail_weight),
     )
     return replace(catalog, version=catalog.version + 1, model=model)

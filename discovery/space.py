@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from sptnet.discovery.groups import group_means, group_sizes
-from sptnet.discovery.neighbours import neighbour_means
+from sptnet.discovery.neighbours import neighbour_matrix
 from sptnet.discovery.vectors import dots, lift
 
 _WIDEST = 1024
@@ -47,17 +47,18 @@ def graph_space(points: np.ndarray, anchors: np.ndarray, close: np.ndarray) -> n
     """
     centred = points - points.mean(axis=0)
     rows = slice(None, None, -(-len(points) // _SCATTER_ROWS))
-    own, around = centred[rows], neighbour_means(centred, close[rows])
+    shares = np.full(close.shape[1], 1 / close.shape[1], np.float32)
+    own, around = centred[rows], neighbour_matrix(close[rows], shares, len(points)) @ centred
     labelled = class_residuals(points, anchors)[rows]
     share = 0.4 * len(labelled) / (len(labelled) + 100)
     parts = [(own - around, 1 - share), (labelled, share)]
     scaled = [
         part * (weight / (float(dots(part, part).sum()) + 1e-12)) ** 0.5 for part, weight in parts
     ]
-    whiten = whitener(np.vstack(scaled), 0.1)
+    whiten = whitener(np.vstack(scaled), 0.05)
     agreement = whiten.T @ (own.T @ around) @ whiten
     strengths, axes = np.linalg.eigh(agreement + agreement.T)
     strengths, axes = strengths[::-1][:_GRAPH_WIDTH].clip(1e-12), axes[:, ::-1][:, :_GRAPH_WIDTH]
-    floor = 0.25 * strengths[min(31, len(strengths) // 2)]
+    floor = 0.2 * strengths[min(31, len(strengths) // 2)]
     mapped = centred @ (whiten @ (axes * np.sqrt(strengths / (strengths + floor))))
     return lift(mapped, height_above(mapped))

@@ -8,11 +8,10 @@ from sptnet.discovery.bursts import burst_leaders
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.groups import members
 from sptnet.discovery.inputs import as_embeddings
-from sptnet.discovery.neighbours import nearest_neighbours
+from sptnet.discovery.neighbours import close_neighbours
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.vectors import blocks, evenly, unit
 
-_CLOSE, _CLOSE_REACH = 4, 3
 # What one class brings to the work, so that a giant neither takes all the time nor sets the space.
 _MOST_MEMBERS, _MOST_PINNED, _MOST_WAITING = 500, 300, 300
 
@@ -35,7 +34,7 @@ class Survey:
         projected = catalog.model.project(points)
         groups = catalog.positions(samples.class_ids)
         pinned = samples.pinned & (groups != NOVEL)
-        close = nearest_neighbours(projected, _CLOSE, _CLOSE_REACH)[0]
+        close = close_neighbours(projected)
         leaders = burst_leaders(points, close, samples.keys, np.where(pinned, groups, NOVEL))
         return cls(samples.keys, points, projected, groups, pinned, leaders, close)
 
@@ -50,7 +49,7 @@ class Survey:
         close = places[self.leaders[self.close[rows]]]
         lost = (close < 0) | (close == np.arange(len(rows))[:, None])
         if lost.sum() > 0.1 * lost.size:
-            return nearest_neighbours(self.projected[rows], _CLOSE, _CLOSE_REACH)[0]
+            return close_neighbours(self.projected[rows])
         return np.where(lost, np.arange(len(rows))[:, None], close)
 
     def working_rows(self, groups: np.ndarray, waiting: np.ndarray | None = None) -> np.ndarray:

@@ -56,3 +56,11 @@ def sigmoid(log_odds: np.ndarray) -> np.ndarray:
 def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     """Keep at most `most` entries, spread from the first to the last."""
     return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]
+
+
+def best_two(cosines: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's best column, its value, and the next value, which is at least 0."""
+    rest = cosines.copy()
+    place = np.arange(len(rest)), rest.argmax(axis=1)
+    best, rest[place] = rest[place], -1
+    return place[1], best, np.minimum(best, rest.max(axis=1).clip(0))

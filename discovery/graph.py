@@ -1,0 +1,69 @@
+"""The neighbour graph that clustering works on, and what the anchors say of each point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sptnet.discovery.groups import cosines_to_groups, group_sums
+from sptnet.discovery.modes import split_modes
+from sptnet.discovery.neighbours import nearest_neighbours, neighbour_matrix
+from sptnet.discovery.space import graph_space
+from sptnet.discovery.vectors import best_two
+
+_NEIGHBOURS = 15
+_ANCHOR_GAP = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    points: np.ndarray
+    anchors: np.ndarray
+    """For the points whose class is given, their group, numbered from 0. Else negative."""
+    neighbours: np.ndarray
+    cosines: np.ndarray
+    nearest_anchor: np.ndarray
+    cues: np.ndarray
+    """How far each point is from its nearest anchor group, and how much further from the next."""
+
+    @classmethod
+    def of(
+        cls, embeddings: np.ndarray, projected: np.ndarray, anchors: np.ndarray, close: np.ndarray
+    ) -> "Graph":
+        """`projected` holds the same rows in the model's space, and `close` their neighbours."""
+        points = graph_space(embeddings, anchors, close)
+        neighbours, cosines = nearest_neighbours(points, _NEIGHBOURS)
+        return cls(points, anchors, neighbours, cosines, *_opinions(projected, anchors))
+
+    @property
+    def anchored(self) -> int:
+        return int(self.anchors.max(initial=-1)) + 1
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each point has one vote, which it shares among its neighbours by rank."""
+        weights = 1 / (np.arange(self.neighbours.shape[1], dtype=np.float32) + 3)
+        return weights / weights.sum()
+
+    def votes(self) -> csr_array:
+        """Return the mean of the votes given and received, for each pair of points."""
+        given = neighbour_matrix(self.neighbours, self.shares / 2, len(self.points))
+        return given + given.T
+
+
+def anchor_groups(projected: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's anchor group and each group's class. Unlike parts get one each."""
+    return split_modes(projected, classes, _ANCHOR_GAP)
+
+
+def _opinions(projected: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    held = anchors >= 0
+    if not held.any():
+        return anchors, np.zeros((len(anchors), 2), np.float32)
+    sums = group_sums(projected, anchors, int(anchors.max()) + 1)
+    parts = [best_two(table) for _, table in cosines_to_groups(projected, anchors, sums)]
+    nearest, best, second = (np.concatenate(column) for column in zip(*parts, strict=True))
+    distance = np.log(1.02 - best.clip(max=1))
+    lead = np.log(1.02 - second.clip(max=1)) - distance
+    distance = (distance - distance[held].mean()) / (distance[held].std() + 0.03)
+    return nearest, np.column_stack([distance, lead / (lead[held].mean() + 0.03)]).clip(-4, 4)
