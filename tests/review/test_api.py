@@ -1,6 +1,7 @@
 """The API over real sockets: what it answers, and whom it refuses."""
 
 import json
+import shutil
 import socket
 from base64 import b64encode
 from contextlib import ExitStack, closing
@@ -12,6 +13,7 @@ import toy_world
 from commands import eventually
 
 from sptnet.formats.errors import UserError
+from sptnet.formats.model_folder import DESCRIPTION, ORIGINS, ModelFolder
 from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.web.client import Client
@@ -75,6 +77,19 @@ def test_looking_at_a_stream(api, endpoint, truth):
     with pytest.raises(UserError, match=r"bad\.png: not an image"):
         api.post("/examples", name="x", images=[good, {"id": "bad.png", "data": "d29yZHM="}])
     assert api.get("/decisions") == []
+
+
+def test_training_images_are_shown_and_cannot_be_moved(model, state, tmp_path):
+    copied = shutil.copytree(model.path, tmp_path / "model", ignore=lambda *_: [DESCRIPTION])
+    (tmp_path / "kept.png").write_bytes(toy_world.picture(5, 0))
+    origins = {-1: str(tmp_path / "kept.png"), -2: str(tmp_path / "gone.png")}
+    (copied / ORIGINS).write_text(json.dumps(origins))
+    described = ModelFolder.describe(copied, toy_world.SIZE, {})
+    with reviewing(described, state, StreamSettings(port=0)) as endpoint:
+        images = Client(endpoint).get("/classes/5/images", limit=1000)["images"]
+        assert [(row["key"], row["id"]) for row in images if row["starting"]] == [(-1, "kept.png")]
+        assert [ask(endpoint, f"/api/images/{key}")[0] for key in (-1, -2)] == [200, 404]
+        assert ask(endpoint, "/api/classes", '{"keys": [-1]}')[0] == 404
 
 
 def test_a_deleted_copy_leaves_no_bytes_in_the_state(api, endpoint, state):

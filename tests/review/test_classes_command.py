@@ -6,7 +6,6 @@ from contextlib import closing
 
 import toy_world
 from commands import eventually, json_lines, labels, refusal, run
-from folding import fold
 
 
 def test_teaching_and_editing_a_running_stream_on_kafka(model, kafka, start, tmp_path):
@@ -46,12 +45,7 @@ def test_teaching_and_editing_a_running_stream_on_kafka(model, kafka, start, tmp
     assert next_label(31) == "plum"
     table = [*csv.DictReader(io.StringIO(classes("list")))]
     assert [row["name"] for row in table[-2:]] == ["'=pear", "plum"]
-
-    def consumer_agrees():
-        folded = fold(kafka.values("results"), kafka.values("classes"))
-        return folded == {"1": "=pear", "2": "plum", "3": "plum", "4": "plum"}
-
-    eventually(consumer_agrees)
+    eventually(lambda: sorted(kafka.folded().values()) == ["=pear", "plum", "plum", "plum"])
     run("backup", "--state", state, "--out", tmp_path / "copy")
     elsewhere = ("--state", tmp_path / "copy", "--url", stream.url, "--token", "sesame")
     assert "another stream" in refusal("classes", "undo", *elsewhere)

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import toy_world
-from folding import fold
+from fault_check import fold
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
@@ -24,6 +24,7 @@ from sptnet.pipeline.review.draft import Example
 from sptnet.pipeline.review.undo import undo
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.store import Store
+from sptnet.pipeline.switch import switch
 
 
 class Stream:
@@ -50,9 +51,10 @@ class Stream:
         for number in numbers:
             embedding, position = self.embed(number), len(self.truth)
             self.truth[str(position)] = number
-            source = Source.in_folder(position).to_json()
+            copy = toy_world.picture(number, self._drawn)
+            source = Source("images", 0, position, 0).to_json()
             result = to_result(str(position), self.desk.answer(embedding), source)
-            observations.append(Observation(result, [], embedding, b"a copy"))
+            observations.append(Observation(result, [], embedding, copy))
             self.published["results"].append(result)
         self.discoverer.observe(observations, lambda: None)
 
@@ -74,7 +76,8 @@ class Stream:
         """Return the ledger's labels, having checked that everything else agrees with them."""
         self.discoverer.publish(self._deliver)
         labels = {row["id"]: row["label"] for row in current_labels(self.store.folder)}
-        assert fold(*self.published.values()) == labels
+        believed = fold(*self.published.values())
+        assert believed == {(0, int(name)): {label} for name, label in labels.items()}
         catalog, held = self.discoverer.catalog, self.discoverer.memory.snapshot()
         stored = self.store.samples.load(catalog.dim)
         for column in ("keys", "class_ids", "pinned"):
@@ -185,6 +188,30 @@ def test_a_decision_that_another_builds_on_is_undone_second(stream):
     with pytest.raises(UserError, match="nothing to undo"):
         stream.decide(undo, None)
     assert sum(row.awaiting for row in stream.desk.classes()) == 3
+
+
+def test_decisions_can_be_undone_after_a_model_switch(model, tmp_path):
+    with closing(opened(model, tmp_path / "state")) as first:
+        before, name = first.labels(), first.answer(10)
+        first.decide(decisions.merge, first.class_of(10), first.class_of(11))
+        first.decide(decisions.move, first.keys(1)[:2], first.class_of(2))
+    other = toy_world.write_model(tmp_path / "other", seed=1)
+    switch(tmp_path / "state", model, other, "cpu")
+    with closing(Stream(other, tmp_path / "state")) as second:
+        second.published, second.truth = first.published, first.truth
+        for _ in range(2):
+            second.decide(undo, None)
+        assert second.labels() == before and second.answer(10) == name
+
+
+def test_stored_copies_are_capped_and_pinned_ones_kept_first(stream):
+    oldest = stream.keys(0)[0]
+    stream.discoverer.settings = StreamSettings(stored_images=40, stored_images_per_class=5)
+    stream.decide(decisions.move, [oldest], stream.class_of(1))
+    stored, labels = stream.store.samples.image_keys().tolist(), stream.labels()
+    counts = Counter(labels[str(key - 1)] for key in stored)
+    assert len(stored) == 40 and oldest in stored
+    assert all(0 < counts[row.name] <= 5 for row in stream.desk.classes())
 
 
 def _random_decision(stream, random, step):

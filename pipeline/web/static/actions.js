@@ -80,7 +80,10 @@ export async function split(info) {
     h(
       "div",
       h("h3", title, h("small", plural(total, "image"))),
-      h("div.sheet", images.map(({ key }) => picture(key))),
+      h(
+        "div.sheet",
+        images.map(({ key }) => picture(key)),
+      ),
     );
   const input = textField("Name of the new class, if you know it");
   const halves = h("div.halves", half("Stay", proposal.staying), half("Leave", proposal.leaving));
@@ -94,7 +97,11 @@ export const dismiss = (info) =>
   decide(`/classes/${info.id}/${info.dismissed ? "reinstate" : "dismiss"}`, {}, onwards(info));
 
 export const retire = (info) =>
-  decide(`/classes/${info.id}/retire`, {}, onwards(info, () => "#/classes"));
+  decide(
+    `/classes/${info.id}/retire`,
+    {},
+    onwards(info, () => "#/classes"),
+  );
 
 const keysOf = (images) => images.map(({ key }) => key);
 

@@ -30,7 +30,13 @@ let reachable = true;
 function failure(error) {
   reachable = error.status !== 0;
   if (error.status !== 401) {
-    return [empty("Nothing to show here", error.message), h("div.more", button("Try again", null, () => go()))];
+    return [
+      empty("Nothing to show here", error.message),
+      h(
+        "div.more",
+        button("Try again", null, () => go()),
+      ),
+    ];
   }
   const input = textField("Token");
   input.type = "password";
@@ -61,14 +67,19 @@ function arrived(path) {
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === here ? "page" : null;
   }
-  document.title = [document.querySelector("h1")?.textContent, "sptnet"].filter(Boolean).join(" · ");
+  document.title = [document.querySelector("h1")?.textContent, "sptnet"]
+    .filter(Boolean)
+    .join(" · ");
   showStatus();
 }
 
 /** Only the overview redraws itself. Elsewhere, images would move from under the pointer. */
 async function poll() {
   if (!document.hidden && !isBusy() && stream.overview) {
-    reachable = await refresh().then(() => true, () => false);
+    reachable = await refresh().then(
+      () => true,
+      () => false,
+    );
     showStatus();
     if (reachable && stream.overview.live) document.querySelector(".overview")?.redraw();
   }

@@ -17,9 +17,15 @@ function frame({ values, format, ends, hints }, draw) {
   const hint = (text, x) => h("rect.hint", { x, width: 1, height: HEIGHT }, h("title", text));
   return h(
     "div.chart",
-    h("div.scale", [top, top / 2, 0].map((tick) => h("span", format(tick)))),
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((tick) => h("span", format(tick))),
+    ),
     h("svg", { viewBox, preserveAspectRatio: "none" }, draw(y), hints?.map(hint)),
-    h("div.ends", ends.map((end) => h("span", end))),
+    h(
+      "div.ends",
+      ends.map((end) => h("span", end)),
+    ),
   );
 }
 
@@ -40,7 +46,9 @@ export function bars(chart) {
 /** The line passes over values that are null. */
 export function line(chart) {
   return frame(chart, (y) => {
-    const points = chart.values.flatMap((value, x) => (value === null ? [] : [[x + 0.5, y(value)]]));
+    const points = chart.values.flatMap((value, x) =>
+      value === null ? [] : [[x + 0.5, y(value)]],
+    );
     if (!points.length) return null;
     const [left, right] = [points[0][0] - 0.5, points.at(-1)[0] + 0.5];
     const d = `M${left},${points[0][1]}L${points.join("L")}H${right}`;

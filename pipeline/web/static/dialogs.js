@@ -63,7 +63,12 @@ export function pickClass(title, { first = [], except, offer, verb, typed = "" }
       const matches = offer && !wanted ? [] : [exact, ...like].filter(Boolean).slice(0, SHOWN);
       const rows = matches.map((info) => {
         const note = [verb, plural(info.size, "image")].filter(Boolean).join(" · ");
-        return option({ info }, thumbnail(info), h("span.about", name(info), h("small", note)), badge(info));
+        return option(
+          { info },
+          thumbnail(info),
+          h("span.about", name(info), h("small", note)),
+          badge(info),
+        );
       });
       if (offer && wanted && !exact) {
         const about = h("span.about", name({ name: input.value }), h("small", offer));
@@ -84,6 +89,14 @@ export function pickClass(title, { first = [], except, offer, verb, typed = "" }
     input.select();
     update();
     const hint = h("small", h("kbd", "↑"), h("kbd", "↓"), "choose", h("kbd", "Enter"), "accept");
-    return [input, list, h("footer", hint, button("Cancel", null, () => answer()))];
+    return [
+      input,
+      list,
+      h(
+        "footer",
+        hint,
+        button("Cancel", null, () => answer()),
+      ),
+    ];
   });
 }

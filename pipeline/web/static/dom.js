@@ -68,8 +68,13 @@ export const moment = (seconds) =>
 
 export function ago(seconds) {
   const age = Date.now() / 1000 - seconds;
-  const units = [["day", 86400], ["hour", 3600], ["min", 60]];
+  const units = [
+    ["day", 86400],
+    ["hour", 3600],
+    ["min", 60],
+  ];
   const [unit, length] = units.find(([, size]) => age >= size) ?? [];
-  const text = unit && `${plural(Math.floor(age / length), unit, unit === "min" ? unit : undefined)} ago`;
+  const text =
+    unit && `${plural(Math.floor(age / length), unit, unit === "min" ? unit : undefined)} ago`;
   return h("time", { title: moment(seconds) }, text ?? "just now");
 }

@@ -60,7 +60,8 @@ function tile(image, captions) {
     },
     image.stored ? picture(image.key) : h("span.picture.missing", h("bdi", image.id)),
     mark && h("span.mark", mark),
-    captions && h("span.line", h("bdi.name", image.label ?? "novel"), h("small", percent(image.similarity))),
+    captions &&
+      h("span.line", h("bdi.name", image.label ?? "novel"), h("small", percent(image.similarity))),
   );
   if (!image.starting) imageOf.set(element, image);
   return element;
@@ -80,15 +81,18 @@ export function select(elements, selected = true) {
   const images = chosen.map((element) => imageOf.get(element));
   const home = chosen[0]?.parentElement.home;
   byId("selection").hidden = !images.length;
-  fill(byId("selection"), images.length > 0 && [
-    h("strong", `${count(images.length)} selected`),
-    home && button("Confirm", "y", () => actions.give(images, home.id)),
-    button("Move to", "v", () => actions.move(images, home?.nearest)),
-    button("New class", "c", () => actions.create(images)),
-    button("Set aside", "x", () => actions.give(images, null)),
-    button("Delete copy", "Delete", () => actions.deleteCopies(images)),
-    button("Clear", "Escape", selectNone),
-  ]);
+  fill(
+    byId("selection"),
+    images.length > 0 && [
+      h("strong", `${count(images.length)} selected`),
+      home && button("Confirm", "y", () => actions.give(images, home.id)),
+      button("Move to", "v", () => actions.move(images, home?.nearest)),
+      button("New class", "c", () => actions.create(images)),
+      button("Set aside", "x", () => actions.give(images, null)),
+      button("Delete copy", "Delete", () => actions.deleteCopies(images)),
+      button("Clear", "Escape", selectNone),
+    ],
+  );
 }
 
 export const selectAll = () => select(tiles());

@@ -20,7 +20,10 @@ export async function classView(id) {
   const info = await get(`/classes/${id}`);
   const page = (order, offset) => get(`/classes/${info.id}/images`, { order, offset, limit: PAGE });
   const [byTypicality, byDoubt] = await Promise.all([page("typical", 0), page("borderline", 0)]);
-  const main = h("div", images(info, byTypicality, byDoubt, (offset) => page("typical", offset)));
+  const main = h(
+    "div",
+    images(info, byTypicality, byDoubt, (offset) => page("typical", offset)),
+  );
   return [title(info), h("div.columns", main, h("aside", facts(info), nearest(info)))];
 }
 
@@ -28,13 +31,25 @@ function title(info) {
   const place = queue().findIndex(({ id }) => id === info.id) + 1;
   const note = place ? `${count(place)} of ${count(queue().length)} in the queue` : null;
   const act = (label, key, action, style) =>
-    Object.assign(button(label, key, () => action(info), style), { title: HINTS[label] ?? "" });
+    Object.assign(
+      button(label, key, () => action(info), style),
+      { title: HINTS[label] ?? "" },
+    );
   return h(
     "header.title",
-    h("div", h("div.line", h("h1", name(info)), badge(info)), h("p", [`Class ${info.id}`, note].filter(Boolean).join(" · "))),
+    h(
+      "div",
+      h("div.line", h("h1", name(info)), badge(info)),
+      h("p", [`Class ${info.id}`, note].filter(Boolean).join(" · ")),
+    ),
     h(
       "div.buttons",
-      act(info.awaiting ? "Name" : "Rename", "n", actions.rename, info.awaiting ? "primary" : "plain"),
+      act(
+        info.awaiting ? "Name" : "Rename",
+        "n",
+        actions.rename,
+        info.awaiting ? "primary" : "plain",
+      ),
       act("Merge", "m", actions.merge),
       act("Split", "s", actions.split),
       act(info.dismissed ? "Reinstate" : "Dismiss", "d", actions.dismiss),
@@ -46,7 +61,11 @@ function title(info) {
 
 function images(home, byTypicality, byDoubt, page) {
   const { total } = byTypicality;
-  if (!total) return empty("No images to show", "The stream has not seen this class, or no longer holds its images.");
+  if (!total)
+    return empty(
+      "No images to show",
+      "The stream has not seen this class, or no longer holds its images.",
+    );
   const typical = byTypicality.images.slice(0, Math.min(IN_A_SECTION, Math.ceil(total / 2)));
   const borderline = byDoubt.images
     .filter(({ key }) => !typical.some((image) => image.key === key))
@@ -57,7 +76,11 @@ function images(home, byTypicality, byDoubt, page) {
     borderline.length > 0 &&
       section("Borderline", "Closest to another class", grid(borderline, { home })),
     total > shown.length &&
-      section("The rest", plural(total - shown.length, "image"), pagedGrid(byTypicality, page, { home, shown })),
+      section(
+        "The rest",
+        plural(total - shown.length, "image"),
+        pagedGrid(byTypicality, page, { home, shown }),
+      ),
   ];
 }
 
@@ -71,7 +94,10 @@ function facts(info) {
       "div.figures",
       figure("Images", count(info.size)),
       figure(`Of the latest ${count(latest)}`, percent(info.recent / (latest || 1))),
-      growth && [figure("First seen", ago(info.first_seen)), figure("Last seen", ago(info.last_seen))],
+      growth && [
+        figure("First seen", ago(info.first_seen)),
+        figure("Last seen", ago(info.last_seen)),
+      ],
     ),
     growth && line({ ...series, format: count, kind: kindOf(info) }),
   );
@@ -88,7 +114,11 @@ function nearest(info) {
         button("Merge into", null, () => actions.mergeInto(info, other), "quiet"),
       ),
       other.cover.length > 0 &&
-        h("a.sheet", { href: classLink(other.id), tabindex: -1, "aria-hidden": "true" }, other.cover.map(picture)),
+        h(
+          "a.sheet",
+          { href: classLink(other.id), tabindex: -1, "aria-hidden": "true" },
+          other.cover.map(picture),
+        ),
     );
   return h("section.panel", h("header.heading", h("h2", "Nearest classes")), info.nearest.map(row));
 }

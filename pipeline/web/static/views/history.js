@@ -7,7 +7,9 @@ const PAGE = 100;
 
 export async function historyView() {
   const list = h("ol.panel.log");
-  const more = button("Show more", null, () => extend().catch((error) => say(error.message, "error")));
+  const more = button("Show more", null, () =>
+    extend().catch((error) => say(error.message, "error")),
+  );
   async function extend() {
     const decisions = await get("/decisions", { limit: PAGE, offset: list.children.length });
     list.append(...decisions.map(row));
@@ -17,7 +19,9 @@ export async function historyView() {
   const note = "Every decision, newest first. Each can be undone unless a later one builds on it.";
   return [
     h("header.title", h("div", h("h1", "History"), h("p", note))),
-    list.children.length ? list : empty("No decisions yet", "What you name, merge, split or move is listed here."),
+    list.children.length
+      ? list
+      : empty("No decisions yet", "What you name, merge, split or move is listed here."),
     h("div.more", more),
   ];
 }
@@ -33,6 +37,8 @@ function row({ number, time, action, summary, class_id, undone_by }) {
     h("small", ago(time)),
     undone_by
       ? h("small", `Undone by ${undone_by}`)
-      : action === "undo" ? h("small") : button("Undo", null, () => undo(number)),
+      : action === "undo"
+        ? h("small")
+        : button("Undo", null, () => undo(number)),
   );
 }

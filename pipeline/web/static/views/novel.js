@@ -16,6 +16,8 @@ export async function novelView() {
   });
   return [
     h("header.title", h("div", h("h1", "Novel images"), first.total > 0 && h("p", note)), orders),
-    first.total ? pagedGrid(first, page) : empty("No image is waiting", "Every image that the stream holds has a class."),
+    first.total
+      ? pagedGrid(first, page)
+      : empty("No image is waiting", "Every image that the stream holds has a class."),
   ];
 }

@@ -1,7 +1,19 @@
 import { bySize, queue, stream } from "../api.js";
 import { KIND_NAMES, card, classLink, kindOf, name, thumbnail } from "../cards.js";
 import { bars, line, meter, overTime } from "../charts.js";
-import { button, choice, count, empty, figure, fill, h, percent, plural, section, sum } from "../dom.js";
+import {
+  button,
+  choice,
+  count,
+  empty,
+  figure,
+  fill,
+  h,
+  percent,
+  plural,
+  section,
+  sum,
+} from "../dom.js";
 import { stepQueue } from "../keyboard.js";
 import { go } from "../router.js";
 
@@ -14,7 +26,9 @@ export function overviewView() {
   element.redraw = () => {
     const focused = document.activeElement.hash;
     fill(element, content());
-    [...element.querySelectorAll("a")].find(({ hash }) => hash === focused)?.focus({ preventScroll: true });
+    [...element.querySelectorAll("a")]
+      .find(({ hash }) => hash === focused)
+      ?.focus({ preventScroll: true });
   };
   return element;
 }
@@ -26,22 +40,41 @@ function content() {
     stream.seconds = seconds;
     go();
   });
-  const review = waiting.length > 0 && button("Start reviewing", "j", () => stepQueue(1), "primary");
+  const review =
+    waiting.length > 0 && button("Start reviewing", "j", () => stepQueue(1), "primary");
   const about = `Model ${overview.model} · catalog version ${overview.catalog_version}`;
   const known = classes.filter((info) => info.known).length;
   return [
-    h("header.title", h("div", h("h1", "Overview"), h("p", about)), h("div.buttons", spans, review)),
+    h(
+      "header.title",
+      h("div", h("h1", "Overview"), h("p", about)),
+      h("div.buttons", spans, review),
+    ),
     h(
       "div.figures.panel",
-      figure("Images", count(overview.images), `${count(overview.stored_images)} stored for review`),
-      figure("Classes", count(classes.length), `${count(known)} known, ${count(classes.length - known)} new`),
-      figure("To review", count(waiting.length), `holding ${plural(sum(waiting.map((c) => c.size)), "image")}`),
+      figure(
+        "Images",
+        count(overview.images),
+        `${count(overview.stored_images)} stored for review`,
+      ),
+      figure(
+        "Classes",
+        count(classes.length),
+        `${count(known)} known, ${count(classes.length - known)} new`,
+      ),
+      figure(
+        "To review",
+        count(waiting.length),
+        `holding ${plural(sum(waiting.map((c) => c.size)), "image")}`,
+      ),
       figure("Novel images", count(overview.waiting), "waiting for a class"),
     ),
     overview.traffic && h("div.pair", throughput(overview.traffic), novelRate(overview.traffic)),
     section(
       "Awaiting review",
-      waiting.length > QUEUE_SHOWN ? h("a", { href: "#/classes" }, `All ${count(waiting.length)}`) : "Largest first",
+      waiting.length > QUEUE_SHOWN
+        ? h("a", { href: "#/classes" }, `All ${count(waiting.length)}`)
+        : "Largest first",
       waiting.length
         ? h("div.cards", waiting.slice(0, QUEUE_SHOWN).map(card))
         : empty("Nothing awaits review", "Classes appear here as the stream discovers them."),
@@ -60,7 +93,10 @@ function throughput(traffic) {
   const format = (rate) => count(Number(rate.toPrecision(3)));
   const rates = traffic.images.map((images) => (images / traffic.step) * seconds);
   const series = overTime(traffic, rates, (_, x) => plural(traffic.images[x], "image"));
-  const mean = [h("b", format(perSecond * seconds)), ` images ${unit === "hour" ? "an" : "a"} ${unit}`];
+  const mean = [
+    h("b", format(perSecond * seconds)),
+    ` images ${unit === "hour" ? "an" : "a"} ${unit}`,
+  ];
   return panel("Throughput", mean, bars({ ...series, format }));
 }
 
