@@ -14,6 +14,7 @@ from sptnet.discovery.vectors import rank_in_group
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.training import run_folder
+from sptnet.training.encoder import GLIMPSES
 from sptnet.training.features import Features, Images
 from sptnet.training.journal import Journal
 from sptnet.training.lesson import Lesson
@@ -29,6 +30,12 @@ from sptnet.training.trial import Trial
 from sptnet.training.views import CachedViews, FreshViews, Views
 
 log = logging.getLogger(__name__)
+
+_GLIMPSES = "glimpses.safetensors"
+
+
+def _checkpoint(stage: str) -> str:
+    return f"checkpoint-{stage}.safetensors"
 
 
 class Course:
@@ -48,7 +55,6 @@ class Course:
         self._encoder = features.encoder
         self._store: TokenStore | None = None
         self._embeddings = np.empty(0)
-        self._found: Fit | None = None
 
     def complete(self, stage: str) -> None:
         journal = self._journal
@@ -60,34 +66,38 @@ class Course:
             self._encoder.load_state_dict(tensors, strict=False)
             return
         embeddings = self._embed_frozen() if stage == FROZEN else self._train(stage)
-        self._embeddings, self._found = embeddings.numpy(), None
+        self._embeddings = embeddings.numpy()
         journal.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: embeddings})
         if stage == FROZEN:
             self._write_examples()
-        score = self._trial.judge(self._fit())
+        score = self._trial.judge(self._discover(self._embeddings, self._trial.shown))
         if score["all"] is not None:
             log.info("Stage %s recalls %.1f%% of the held-out images", stage, score["all"])
         journal.note(
             stages=[*journal.fields["stages"], stage],
             scores=journal.fields["scores"] | {stage: score},
         )
-        (journal.folder / f"checkpoint-{stage}.safetensors").unlink(missing_ok=True)
+        (journal.folder / _checkpoint(stage)).unlink(missing_ok=True)
 
-    def best_stage(self) -> str:
-        """Return the stage that scored best: the later of equals, or with no scores the first."""
+    def finish(self) -> str:
+        """Return the stage that scored best, and of equals the first: training must help."""
         stages, scores = self._journal.fields["stages"], self._journal.fields["scores"]
-        if scores[FROZEN]["all"] is None:
-            if len(stages) > 1:
-                log.warning("There are too few labelled images to show that training helped")
-            return FROZEN
-        return max(reversed(stages), key=lambda stage: scores[stage]["all"])
+        (self._journal.folder / _GLIMPSES).unlink(missing_ok=True)
+        if scores[FROZEN]["all"] is None and len(stages) > 1:
+            log.warning("There are too few labelled images to show that training helped")
+        return max(stages, key=lambda stage: scores[stage]["all"] or 0)
 
     def _embed_frozen(self) -> Tensor:
-        images = self._images
+        images, settings = self._images, self._settings
         self._journal.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
-        if self._settings.preset != "frozen" and self._settings.last_block.cached:
-            self._store = self._new_store()
-        found = self._features.embed(images, list(images.digests), self._store)
+        if settings.preset == "frozen":
+            found = self._features.embed(images, list(images.digests))
+        else:
+            self._store = self._new_store() if settings.last_block.cached else None
+            glimpses = torch.zeros(len(self._fitting), GLIMPSES, self._encoder.vit.embed_dim)
+            of_row = dict(zip(self._fitting, glimpses, strict=True))
+            found = self._features.embed(images, list(images.digests), self._store, of_row)
+            self._journal.write_tensors(_GLIMPSES, {"glimpses": glimpses})
         lost = {label for _, label in self._examples} - {self._examples[r].label for r in found}
         if not any(self._examples[row].label for row in found):
             raise UserError("None of the labelled images can be read.")
@@ -116,25 +126,23 @@ class Course:
 
     def _train(self, stage: str) -> Tensor:
         settings, journal, encoder = self._settings, self._journal, self._encoder
-        cached = stage == LAST_BLOCK and settings.last_block.cached
-        row_bytes = TokenStore.row_bytes(encoder) if cached else 3 * settings.image_size**2
-        places = np.flatnonzero(np.isin(self._rows, self._rows_that_fit(row_bytes)))
-        rows = [self._rows[place] for place in places]
-        labelled = np.array([label is not None for label in self._trial.shown])
-        lesson = Lesson.plan(self._embeddings, labelled, self._fit(), places, settings)
-        views: Views
+        rows, lesson = self._plan()
         paths = [self._images.paths[row] for row in rows]
-        if cached:
-            views = CachedViews(encoder, self._filled_store(rows), rows)
+        stored = [row for row in self._rows if row in self._fitting]
+        views: Views
+        if stage == LAST_BLOCK and settings.last_block.cached:
+            if self._store is None:
+                self._store = self._new_store()
+                self._embed_again(stored, self._store)
+            views, ranks = CachedViews(self._store, rows), Ranks()
         else:
             self._store = None
-            views = FreshViews(encoder, paths, journal.folder)
+            views, ranks = FreshViews(encoder, paths, journal.folder), self._machine.ranks
         if stage == PROMPTS:
             encoder.prompts.start(settings.prompts.start_noise, settings.seed)
-        ranks = Ranks() if cached else self._machine.ranks
         schedule = schedule_of(stage, len(rows), settings)
         trainer = Trainer(encoder, views, lesson, schedule, settings, ranks)
-        checkpoint = journal.folder / f"checkpoint-{stage}.safetensors"
+        checkpoint = journal.folder / _checkpoint(stage)
         if checkpoint.exists():
             trainer.restore(read_tensors(checkpoint))
             log.info("Resuming stage %s after step %d", stage, trainer.steps_done)
@@ -148,16 +156,25 @@ class Course:
         run_steps(
             trainer, f"Training {stage}", Checkpoints(write, self._machine.checkpoint_seconds)
         )
-        history = {"curves": trainer.curves, "prior": trainer.prior}
+        history = {"curves": trainer.curves, "priors": trainer.priors}
         journal.write_tensors(run_folder.history_file(journal.folder, stage).name, history)
-        found = (
-            dict(zip(rows, views.embed_all(), strict=True))
-            if isinstance(views, CachedViews)
-            else {}
-        )
+
+        found = self._store.embed(stored) if self._store else {}
         if rest := [row for row in self._rows if row not in found]:
             found |= self._embed_again(rest)
         return torch.stack([found[row] for row in self._rows])
+
+    def _plan(self) -> tuple[list[int], Lesson]:
+        """Return the rows to train on, and what to learn from them."""
+        places = np.flatnonzero(np.isin(self._rows, list(self._fitting)) & ~self._trial.set_aside)
+        rows, shown = [self._rows[place] for place in places], self._trial.shown
+        labels = [shown[place] for place in places]
+        if not any(labels):
+            raise UserError("scratch_gigabytes leaves no room for a labelled image. Raise it.")
+        glimpses = read_tensors(self._journal.folder / _GLIMPSES)["glimpses"]
+        glimpses = glimpses[[self._fitting[row] for row in rows]].numpy()
+        embeddings = self._embeddings[places]
+        return rows, Lesson.plan(embeddings, glimpses, labels, self._discover, self._settings)
 
     def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
         found = self._features.embed(self._images, rows, store)
@@ -166,31 +183,25 @@ class Course:
         return found
 
     def _new_store(self) -> TokenStore:
-        rows = self._rows_that_fit(TokenStore.row_bytes(self._encoder))
+        rows = list(self._fitting)
         return TokenStore(rows, self._encoder, self._settings.precision, self._journal.folder)
 
-    def _filled_store(self, rows: list[int]) -> TokenStore:
-        if self._store is None:
-            self._store = self._new_store()
-            self._embed_again(rows, self._store)
-        return self._store
+    def _discover(self, embeddings: np.ndarray, labels: Sequence[str | None]) -> Fit:
+        found = fit(embeddings, labels, self._settings.discovery)
+        return run_folder.with_priors(found, self._journal.fields["priors"])
 
-    def _rows_that_fit(self, row_bytes: int) -> list[int]:
-        """Choose what to train on, taking in turn an unlabelled and a labelled image."""
+    @cached_property
+    def _fitting(self) -> dict[int, int]:
+        """Number the rows that the scratch space holds, taken in turn unlabelled and labelled."""
         random = np.random.default_rng(self._settings.seed)
         names = np.unique([label or "" for _, label in self._examples], return_inverse=True)[1]
         labelled = np.array([label is not None for _, label in self._examples])
         in_class = rank_in_group(names, random.random(len(names)))
         order = np.argsort(rank_in_group(labelled.astype(int), in_class), kind="stable")
-        room = max(2, int(self._settings.scratch_gigabytes * 1e9 / row_bytes))
-        return sorted(order[:room].tolist())
-
-    def _fit(self) -> Fit:
-        """Discover classes in the latest embeddings, without the held-out labels."""
-        if self._found is None:
-            found = fit(self._embeddings, self._trial.shown, self._settings.discovery)
-            self._found = run_folder.with_priors(found, self._journal.fields["priors"])
-        return self._found
+        token_bytes = 2 * self._encoder.token_count * self._encoder.vit.embed_dim
+        row_bytes = max(token_bytes, 3 * self._settings.image_size**2)
+        room = int(self._settings.scratch_gigabytes * 1e9 / row_bytes)
+        return {row: place for place, row in enumerate(sorted(order[:room].tolist()))}
 
     @cached_property
     def _rows(self) -> list[int]:

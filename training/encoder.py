@@ -11,6 +11,8 @@ from sptnet.training.last_block import cls_through_block
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
 
+GLIMPSES = 8
+
 
 class Encoder(nn.Module):
     """From uint8 (batch, size, size, 3) to the CLS embedding after the final norm."""
@@ -23,6 +25,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.vit = vit
         self.image_size: int = vit.patch_embed.img_size[0]
+        self.token_count: int = vit.num_prefix_tokens + vit.patch_embed.num_patches
         self.prompts = Prompts(self.image_size, vit.patch_embed.patch_size[0], prompts)
         self.register_buffer("mean", torch.tensor(vit.pretrained_cfg["mean"], dtype=torch.float))
         self.register_buffer("std", torch.tensor(vit.pretrained_cfg["std"], dtype=torch.float))
@@ -44,6 +47,23 @@ class Encoder(nn.Module):
         for block in list(self.vit.blocks)[:-1]:
             tokens = through(block, tokens)
         return tokens
+
+    def tokens_and_glimpses(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Also return (batch, GLIMPSES, width): the mean patch and CLS at four depths.
+
+        They keep colour and texture, which the embedding has largely learnt to ignore.
+        """
+        seen = []
+
+        def glimpsing(block: nn.Module, tokens: Tensor) -> Tensor:
+            tokens = block(tokens)
+            patches = tokens[:, self.vit.num_prefix_tokens :]
+            seen.append(torch.stack([patches.mean(dim=1), tokens[:, 0]], dim=1))
+            return tokens
+
+        tokens = self.tokens(images, glimpsing)
+        depths = (len(seen) // 4, len(seen) // 2, 3 * len(seen) // 4, -1)
+        return tokens, torch.cat([seen[depth] for depth in depths], dim=1)
 
     def finish(self, tokens: Tensor) -> Tensor:
         return self.vit.norm(cls_through_block(self.vit.blocks[-1], tokens))

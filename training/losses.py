@@ -10,7 +10,15 @@ from torch.nn.functional import cross_entropy
 
 from sptnet.training.settings import LossSettings
 
-TERMS = ("distillation", "instance_contrast", "prior", "tail", "classification", "class_contrast")
+TERMS = (
+    "distillation",
+    "instance_contrast",
+    "prior",
+    "tail",
+    "classification",
+    "class_contrast",
+    "consensus",
+)
 
 
 def distillation(cosines: Tensor, student: float, teacher: Tensor | float) -> Tensor:
@@ -49,23 +57,37 @@ def loss_terms(
     cosines: Tensor,
     projections: Tensor,
     labels: Tensor,
+    groups: Tensor,
     prior: Tensor,
     teacher_temperature: Tensor | float,
     settings: LossSettings,
 ) -> Tensor:
-    """Return the weighted `TERMS`, whose sum is the loss."""
+    """Return the weighted `TERMS`, whose sum is the loss.
+
+    `groups` are the classes that clustering gave. A class whose prior is zero does not exist.
+    """
+    exists = prior > 0
+    cosines = cosines.masked_fill(~exists, -100)
     student = settings.student_temperature
     mean_prediction = (cosines / student).softmax(dim=-1).mean(dim=(0, 1))
     each_its_own = torch.arange(len(labels), device=labels.device)
     unsupervised = [
         distillation(cosines, student, teacher_temperature),
-        contrast(projections, each_its_own, settings.instance_temperature),
+        settings.contrast_weight
+        * contrast(projections, each_its_own, settings.instance_temperature),
         settings.alpha * divergence(mean_prediction, prior),
-        settings.beta * divergence(mean_prediction, torch.full_like(prior, 1 / len(prior))),
+        settings.beta * divergence(mean_prediction, exists / exists.sum()),
     ]
     supervised = [
         classification(cosines, labels, student),
-        contrast(projections, labels, settings.class_temperature),
+        settings.contrast_weight * contrast(projections, labels, settings.class_temperature),
     ]
     weight = settings.supervised_weight
-    return torch.cat([(1 - weight) * torch.stack(unsupervised), weight * torch.stack(supervised)])
+    consensus = settings.consensus_weight * classification(cosines, groups, student)
+    return torch.cat(
+        [
+            (1 - weight) * torch.stack(unsupervised),
+            weight * torch.stack(supervised),
+            consensus[None],
+        ]
+    )

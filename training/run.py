@@ -84,7 +84,7 @@ def train_examples(
             course = Course(examples, images, features, journal, settings, machine)
             for stage in _STAGES[settings.preset]:
                 course.complete(stage)
-            best = course.best_stage()
+            best = course.finish()
             if report:
                 run = RunFolder.from_fields(out, journal.fields | {"best_stage": best})
                 _write_findings(run, journal)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sptnet.formats.errors import UserError
 from sptnet.training.encoder import Encoder
-from sptnet.training.last_block import standardise
+from sptnet.training.last_block import cls_from_standardised, standardise
 
 
 def scratch_bytes(shape: tuple[int, ...], folder: Path, device: torch.device) -> Tensor:
@@ -59,25 +59,29 @@ class TokenStore:
 
     def __init__(self, rows: Sequence[int], encoder: Encoder, precision: str, folder: Path) -> None:
         self.places = {row: place for place, row in enumerate(rows)}
-        self._width, self._device = encoder.vit.embed_dim, encoder.mean.device
-        self._precision = precision
-        self._table = scratch_bytes((len(rows), self.row_bytes(encoder)), folder, self._device)
-
-    @staticmethod
-    def row_bytes(encoder: Encoder) -> int:
-        tokens = encoder.vit.patch_embed.num_patches + encoder.vit.num_prefix_tokens
-        return encoder.vit.embed_dim * (4 + 2 * tokens)
-
-    def wants(self, row: int) -> bool:
-        return row in self.places
+        self._encoder, self._precision, self._device = encoder, precision, encoder.mean.device
+        width = encoder.vit.embed_dim
+        shape = len(rows), encoder.token_count, 2 * width
+        self._tokens = scratch_bytes(shape, folder, self._device).view(_half(precision))
+        self._cls = torch.zeros(len(rows), width, device=self._tokens.device)
 
     def put(self, row: int, packed: Tensor) -> None:
-        self._table[self.places[row]] = packed
+        place, split = self.places[row], 4 * self._cls.shape[1]
+        self._cls[place] = packed[:split].view(torch.float32)
+        self._tokens[place] = packed[split:].view(self._tokens.dtype).view_as(self._tokens[0])
 
-    def take(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the CLS tokens, and all tokens standardised."""
-        packed = take_rows(self._table, places, self._device)
-        cls = packed[:, : 4 * self._width].view(torch.float32)
-        tokens = packed[:, 4 * self._width :].view(_half(self._precision))
-        tokens = tokens.unflatten(1, (-1, self._width))
-        return cls, tokens if self._precision == "bfloat16" else tokens.float()
+    def take(self, places: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the CLS tokens, and the given (images, count) tokens standardised."""
+        numbers = places[:, None] * self._tokens.shape[1] + tokens
+        taken = take_rows(self._tokens.flatten(0, 1), numbers.flatten(), self._device)
+        taken = taken if self._precision == "bfloat16" else taken.float()
+        return take_rows(self._cls, places, self._device), taken.unflatten(0, numbers.shape)
+
+    @torch.no_grad()
+    def embed(self, rows: Sequence[int]) -> dict[int, Tensor]:
+        """Return the embeddings that the last block now gives, in full precision."""
+        vit, parts = self._encoder.vit, []
+        for places in torch.tensor([self.places[row] for row in rows]).split(16):
+            cls, tokens = self.take(places, torch.arange(self._tokens.shape[1]))
+            parts.append(vit.norm(cls_from_standardised(vit.blocks[-1], cls, tokens.float())))
+        return dict(zip(rows, torch.cat(parts).cpu(), strict=True))

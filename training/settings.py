@@ -23,30 +23,47 @@ class PromptSettings:
 
 
 @dataclass(frozen=True)
+class ModelSettings:
+    attention_only: bool = True
+    whitened_head: bool = True
+    projection_width: int = _within(256, 1, 16384)
+
+
+@dataclass(frozen=True)
+class ViewSettings:
+    labelled_share: float | None = _within(None, 0, 1)
+    neighbours: int = _within(5, 0, 100)
+    patches: int = _within(48, 0)
+    cls_dropout: float = _within(0.8, 0, 0.99)
+    smallest_crop: float = _within(0.8, 0.05, 1)
+
+
+@dataclass(frozen=True)
 class LossSettings:
     supervised_weight: float = _within(0.35, 0, 1)
     alpha: float = _within(1.0, 0)
-    beta: float = _within(2.0, 0)
+    beta: float = _within(0.5, 0)
     prior_momentum: float | None = _within(None, 0, 1)
     instance_temperature: float = _within(1.0, 0.001)
     class_temperature: float = _within(0.07, 0.001)
-    student_temperature: float = _within(0.1, 0.001)
-    first_teacher_temperature: float = _within(0.07, 0.001)
-    teacher_temperature: float = _within(0.04, 0.001)
+    student_temperature: float = _within(0.07, 0.001)
+    first_teacher_temperature: float = _within(0.05, 0.001)
+    teacher_temperature: float = _within(0.035, 0.001)
+    contrast_weight: float = _within(1.0, 0)
+    consensus_weight: float = _within(0.5, 0)
 
 
 @dataclass(frozen=True)
 class LastBlockSettings:
     epochs: float = _within(15.0, 0)
-    rate: float = _within(1e-4, 0)
+    rate: float = _within(1e-3, 0)
     cached: bool = True
-    neighbours: int = _within(5, 0, 100)
 
 
 @dataclass(frozen=True)
 class AlternationSettings:
     epochs: float = _within(10.0, 0)
-    rate: float = _within(3e-5, 0)
+    rate: float = _within(2e-4, 0)
     prompt_rate: float = _within(3e-3, 0)
     k: int = _within(20, 0)
 
@@ -62,10 +79,10 @@ class TrainSettings:
     batch_size: int = _within(128, 2, 65536)
     optimiser: Literal["adamw", "sgd"] = "adamw"
     weight_decay: float = _within(0.0, 0)
-    projection_width: int = _within(256, 1, 16384)
-    smallest_crop: float = _within(0.8, 0.05, 1)
-    scratch_gigabytes: float = _within(5.0, 0)
+    scratch_gigabytes: float = _within(5.0, 0.0001)
     prompts: PromptSettings = field(default_factory=PromptSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    views: ViewSettings = field(default_factory=ViewSettings)
     loss: LossSettings = field(default_factory=LossSettings)
     last_block: LastBlockSettings = field(default_factory=LastBlockSettings)
     alternation: AlternationSettings = field(default_factory=AlternationSettings)

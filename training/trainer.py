@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from sptnet.discovery.priors import update_priors
 from sptnet.formats.errors import UserError
-from sptnet.training.augment import draw_crops
 from sptnet.training.encoder import Encoder
 from sptnet.training.head import Head
+from sptnet.training.last_block import cls_from_standardised
 from sptnet.training.lesson import Lesson
 from sptnet.training.losses import TERMS, loss_terms
 from sptnet.training.machine import autocast
 from sptnet.training.ranks import Ranks
 from sptnet.training.scratch import to_device
 from sptnet.training.settings import TrainSettings
-from sptnet.training.views import Views
+from sptnet.training.views import Draw, Views
 
 _RAMP = 0.1
 """The share of a stage in which the rates rise and the teacher sharpens."""
@@ -57,65 +57,75 @@ class Trainer:
         settings: TrainSettings,
         ranks: Ranks = Ranks(),  # noqa: B008 (it is frozen)
     ) -> None:
-        self._views, self._lesson, self._settings, self._ranks = views, lesson, settings, ranks
+        self._encoder, self._views, self._lesson = encoder, views, lesson
+        self.schedule, self._settings, self._ranks = schedule, settings, ranks
         self._device = encoder.mean.device
-        self.schedule = schedule
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.head = Head(lesson.prototypes, settings.projection_width).to(self._device)
+            self.head = Head(lesson, settings.model.projection_width).to(self._device)
+        block = encoder.vit.blocks[-1]
+        tuned = [block.norm1, block.attn, block.ls1, block.ls2]
+        tuned += [] if settings.model.attention_only else [block.norm2, block.mlp]
         self._parts = nn.ModuleDict(
-            {
-                "model": nn.ModuleList([encoder.vit.blocks[-1], self.head]),
-                "prompts": encoder.prompts,
-            }
+            {"model": nn.ModuleList([*tuned, self.head]), "prompts": encoder.prompts}
         )
         self._optimisers = {
             "model": _optimiser(self._parts["model"].parameters(), settings, settings.weight_decay),
             "prompts": _optimiser(encoder.prompts.parameters(), settings, 0),
         }
         self.steps_done = 0
-        self.prior = lesson.prior.to(self._device, copy=True)
+        self.priors = lesson.priors.to(self._device, copy=True)
         self.curves = torch.empty(0, 1 + len(TERMS))
         """For each round, its last step and the mean of each term."""
+        self._typical_cls = lesson.typical_cls.to(self._device)
         self._totals = torch.zeros(len(TERMS), device=self._device)
-        self._counts = torch.zeros_like(self.prior)
+        self._counts = torch.zeros_like(self.priors)
         on_gpu = self._device.type == "cuda"
         self._loss_terms = torch.compile(loss_terms, dynamic=False) if on_gpu else loss_terms
 
     def step(self) -> None:
-        """Take one step. Nothing in it waits for the device."""
-        settings, schedule, ranks, step = (
-            self._settings,
-            self.schedule,
-            self._ranks,
-            self.steps_done,
-        )
+        """Take one step, on the next clustering. Nothing in it waits for the device."""
+        settings, schedule, lesson = self._settings, self.schedule, self._lesson
+        step, clustering = self.steps_done, self.steps_done % len(lesson.groups)
         moving = dict(zip(self._parts, schedule.turn(step), strict=True))
         for name, part in self._parts.items():
             part.requires_grad_(moving[name])
         generator = torch.Generator().manual_seed(_mixed(settings.seed, step))
-        places = self._lesson.draw(settings.batch_size, generator)
-        crops = draw_crops(places.numel(), settings.smallest_crop, generator).unflatten(0, (2, -1))
-        prompted = torch.ones(places.shape)
-        if schedule.prompt_rate and not moving["prompts"]:
-            prompted[0] = 0  # The model learns to see the same with and without the prompts.
-        mine = (ranks.share(part, 1).flatten(0, 1) for part in (places, crops, prompted))
-        with autocast(self._device, settings.precision):
-            outputs = self.head(self._views(*mine).unflatten(0, (2, -1)))
-        cosines, projections = (ranks.gather(output, 1) for output in outputs)
-        labels = to_device(self._lesson.labels[places[0]], self._device)
+        places = lesson.draw(settings.batch_size, settings.views.labelled_share, generator)
+        draw = Draw.of(places.flatten(), self._encoder, settings.views, generator)
+        if not moving["prompts"]:
+            draw.prompted[: settings.batch_size] = 0  # The model learns to see past the prompts.
+        cosines, projections = self._outputs(draw, clustering)
+        groups = lesson.groups[clustering, places[0]]
+        labels = torch.where(lesson.labelled[places[0]], groups, -1)
+        labels, groups = to_device(torch.stack([labels, groups]), self._device)
         teacher = to_device(torch.tensor(self._teacher_temperature()), self._device)
-        terms = self._loss_terms(cosines, projections, labels, self.prior, teacher, settings.loss)
+        terms = self._loss_terms(
+            cosines, projections, labels, groups, self.priors[clustering], teacher, settings.loss
+        )
         terms.sum().backward()
-        ranks.sum_gradients(list(self._parts.parameters()))
+        self._ranks.sum_gradients(list(self._parts.parameters()))
         for name, rate in (("model", schedule.rate), ("prompts", schedule.prompt_rate)):
             if moving[name]:
                 self._optimisers[name].param_groups[0]["lr"] = rate * schedule.pace(step)
                 self._optimisers[name].step()
                 self._optimisers[name].zero_grad()
         self._totals += terms.detach()
-        self._counts.index_add_(0, cosines[0].argmax(dim=1), torch.ones_like(labels).float())
+        predicted = cosines[0].masked_fill(self.priors[clustering] == 0, -2).argmax(dim=1)
+        self._counts[clustering].index_add_(0, predicted, torch.ones_like(predicted).float())
         self.steps_done += 1
+
+    def _outputs(self, draw: Draw, clustering: int) -> list[Tensor]:
+        """Return the head's outputs for the whole batch, of which this rank computes its share."""
+        ranks, vit, typical = self._ranks, self._encoder.vit, self._typical_cls
+        draw = Draw(*(ranks.share(part.unflatten(0, (2, -1)), 1).flatten(0, 1) for part in draw))
+        with autocast(self._device, self._settings.precision):
+            cls, standardised = self._views(draw)
+            # With its own CLS token blurred, the block has to find the class in the patches.
+            cls = typical + (cls - typical) * to_device(draw.cls_mask, self._device)
+            embeddings = vit.norm(cls_from_standardised(vit.blocks[-1], cls, standardised))
+            outputs = self.head(embeddings.unflatten(0, (2, -1)), clustering)
+        return [ranks.gather(output, 1) for output in outputs]
 
     def end_round(self) -> None:
         """Fetch what the steps since the last round added up, and move the prior."""
@@ -124,8 +134,10 @@ class Trainer:
         if not means.isfinite().all():
             raise UserError("Training diverged. Lower the rates, and train into a new folder.")
         self.curves = torch.cat([self.curves, torch.tensor([[self.steps_done, *means]])])
-        prior = update_priors(self.prior.cpu().numpy(), self._counts.cpu().numpy(), self._half_life)
-        self.prior.copy_(torch.from_numpy(prior))
+        half_life = self._half_life / len(self.priors)
+        for prior, counts in zip(self.priors, self._counts.cpu().numpy(), strict=True):
+            moved = torch.from_numpy(update_priors(prior.cpu().numpy(), counts, half_life))
+            prior.copy_(moved.clamp(min=1e-8) * (prior > 0).cpu())
         self._totals.zero_()
         self._counts.zero_()
         self._parts.requires_grad_(False)
@@ -136,7 +148,7 @@ class Trainer:
         for name, optimiser in self._optimisers.items():
             for index, slots in optimiser.state_dict()["state"].items():
                 state |= {f"{name}.{index}.{slot}": value for slot, value in slots.items()}
-        state |= {"prior": self.prior, "curves": self.curves}
+        state |= {"priors": self.priors, "curves": self.curves}
         return {name: value.to("cpu", copy=True) for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -147,7 +159,7 @@ class Trainer:
                 index, slot = key.split(".")
                 slots.setdefault(int(index), {})[slot] = value
             optimiser.load_state_dict(optimiser.state_dict() | {"state": slots})
-        self.prior.copy_(state["prior"])
+        self.priors.copy_(state["priors"])
         self.curves = state["curves"]
         self.steps_done = int(self.curves[-1, 0]) if len(self.curves) else 0
 
@@ -157,7 +169,7 @@ class Trainer:
         if momentum is None:
             return self.schedule.steps * self._settings.batch_size / 2
         momentum = min(max(momentum, 1e-9), 1 - 1e-9)
-        return len(self._lesson.labels) * math.log(0.5) / math.log(momentum)
+        return len(self._lesson.labelled) * math.log(0.5) / math.log(momentum)
 
     def _teacher_temperature(self) -> float:
         loss = self._settings.loss

@@ -44,6 +44,12 @@ class Trial:
         """The labels that training may see."""
         return [None if out else y for y, out in zip(self.labels, self.held_out, strict=True)]
 
+    @property
+    def set_aside(self) -> np.ndarray:
+        """Marks the held-out images of shown classes. They stand for those yet to arrive."""
+        shown = set(self.shown)
+        return self.held_out & np.array([label in shown for label in self.labels])
+
     def judge(self, found: Fit) -> dict[str, float | None]:
         """Return mean per-class recall in percent, for a fit to the `shown` labels."""
         rows = np.flatnonzero(self.held_out)

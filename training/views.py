@@ -1,49 +1,68 @@
-"""From a batch of images, by number, to the embeddings that the loss reads."""
+"""From a batch of images, by number, to the tokens that enter the last block."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.progress import progress
-from sptnet.training.augment import crop
+from sptnet.training.augment import crop, draw_crops
 from sptnet.training.encoder import Encoder
-from sptnet.training.last_block import cls_from_standardised
+from sptnet.training.last_block import standardise
 from sptnet.training.pictures import decoded
 from sptnet.training.scratch import TokenStore, scratch_bytes, take_rows, to_device
+from sptnet.training.settings import ViewSettings
+
+
+class Draw(NamedTuple):
+    """All that is random about some views. It is drawn on the host, so every device agrees."""
+
+    places: Tensor
+    crops: Tensor
+    prompted: Tensor
+    tokens: Tensor
+    """Those that the last block may attend to, CLS first."""
+    cls_mask: Tensor
+
+    @classmethod
+    def of(
+        cls, places: Tensor, encoder: Encoder, settings: ViewSettings, generator: torch.Generator
+    ) -> Self:
+        vit, count = encoder.vit, len(places)
+        prefix, patches = vit.num_prefix_tokens, vit.patch_embed.num_patches
+        kept = min(settings.patches or patches, patches)
+        chosen = torch.rand(count, patches, generator=generator).topk(kept, sorted=False).indices
+        survives = torch.rand(count, vit.embed_dim, generator=generator) >= settings.cls_dropout
+        return cls(
+            places,
+            draw_crops(count, settings.smallest_crop, generator),
+            torch.ones(count, 1, 1, 1),
+            torch.cat([torch.arange(prefix).expand(count, -1), prefix + chosen], dim=1),
+            survives / (1 - settings.cls_dropout),
+        )
 
 
 class Views(Protocol):
-    def __call__(self, places: Tensor, crops: Tensor, prompted: Tensor) -> Tensor:
-        """Embed one view of each image: the given crop, with or without the prompts."""
+    def __call__(self, draw: Draw) -> tuple[Tensor, Tensor]:
+        """Return each view's CLS token, and its drawn tokens standardised."""
 
 
 class CachedViews:
-    """Whole frames without prompts, from the tokens that enter the last block."""
+    """Whole frames without prompts, so that the earlier blocks need not run again."""
 
-    def __init__(self, encoder: Encoder, store: TokenStore, rows: Sequence[int]) -> None:
-        self._vit, self._store = encoder.vit, store
+    def __init__(self, store: TokenStore, rows: Sequence[int]) -> None:
+        self._store = store
         self._in_store = torch.tensor([store.places[row] for row in rows])
 
-    def __call__(self, places: Tensor, crops: Tensor, prompted: Tensor) -> Tensor:
-        tokens = self._store.take(self._in_store[places])
-        return self._vit.norm(cls_from_standardised(self._vit.blocks[-1], *tokens))
-
-    @torch.no_grad()
-    def embed_all(self) -> Tensor:
-        """Return every image's embedding, in full precision."""
-        parts = []
-        for places in self._in_store.split(32):
-            cls, tokens = self._store.take(places)
-            parts.append(cls_from_standardised(self._vit.blocks[-1], cls, tokens.float()))
-        return self._vit.norm(torch.cat(parts)).cpu()
+    def __call__(self, draw: Draw) -> tuple[Tensor, Tensor]:
+        return self._store.take(self._in_store[draw.places], draw.tokens)
 
 
 class FreshViews:
-    """Crops, made on the device and run through the whole network."""
+    """Crops, made on the device and run through the earlier blocks."""
 
     def __init__(self, encoder: Encoder, paths: Sequence[Path], folder: Path) -> None:
         self._encoder, self._device = encoder, encoder.mean.device
@@ -57,12 +76,14 @@ class FreshViews:
         on_gpu = self._device.type == "cuda"
         self._through = torch.compile(_through, dynamic=False) if on_gpu else _through
 
-    def __call__(self, places: Tensor, crops: Tensor, prompted: Tensor) -> Tensor:
+    def __call__(self, draw: Draw) -> tuple[Tensor, Tensor]:
         encoder, device = self._encoder, self._device
-        images = encoder.normalise(take_rows(self._pixels, places, device))
-        images = crop(images, to_device(crops, device))
-        images = images + to_device(prompted, device).view(-1, 1, 1, 1) * encoder.prompt_image()
-        return encoder.finish(encoder.tokens(images, self._through))
+        images = encoder.normalise(take_rows(self._pixels, draw.places, device))
+        images = crop(images, to_device(draw.crops, device))
+        images = images + to_device(draw.prompted, device) * encoder.prompt_image()
+        tokens = encoder.tokens(images, self._through)
+        chosen = tokens.take_along_dim(to_device(draw.tokens, device)[..., None], dim=1)
+        return tokens[:, 0], standardise(encoder.vit.blocks[-1], chosen)
 
 
 def _through(block: nn.Module, tokens: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from sptnet.training.losses import TERMS, loss_terms
 from sptnet.training.settings import LossSettings
 
-SETTINGS = LossSettings(0.3, 1.5, 2.5, None, 0.8, 0.2, 0.1)
+SETTINGS = LossSettings(0.3, 1.5, 2.5, None, 0.8, 0.2, 0.1, contrast_weight=1, consensus_weight=0.4)
 TEACHER = 0.05
 PRIOR = [0.6, 0.3, 0.1]
 
@@ -32,7 +32,7 @@ def contrast(points, views, same, temperature):
     return mean(losses or [0])
 
 
-def by_hand(cosines, projections, labels):
+def by_hand(cosines, projections, labels, groups):
     views = [(view, image) for view in (0, 1) for image in range(len(labels))]
     labelled = [(view, image) for view, image in views if labels[image] >= 0]
     points = {view: projections[view].tolist() for view in views}
@@ -46,6 +46,7 @@ def by_hand(cosines, projections, labels):
         "instance_contrast": 0.7 * contrast(points, views, lambda a, b: a == b, 0.8),
         "prior": 0.7 * 1.5 * sum(q * math.log(q / r) for q, r in zip(average, PRIOR, strict=True)),
         "tail": 0.7 * 2.5 * (math.log(3) + sum(q * math.log(q) for q in average)),
+        "consensus": 0.4 * mean(-math.log(student[v][groups[v[1]]]) for v in views if v[1]),
         "classification": 0.3 * classified,
         "class_contrast": 0.3
         * contrast(points, labelled, lambda a, b: labels[a] == labels[b], 0.2),
@@ -58,19 +59,27 @@ def test_each_term_has_the_value_worked_out_by_hand(labels):
     cosines = 2 * torch.rand(2, len(labels), 3, generator=generator) - 1
     projections = normalize(torch.randn(2, len(labels), 4, generator=generator), dim=-1)
 
+    groups = [-1, 2, 0, 1, 1][: len(labels)]
+    padded, prior = (
+        torch.cat([cosines, torch.ones(2, len(labels), 1)], 2),
+        torch.tensor([*PRIOR, 0]),
+    )
+
     terms = loss_terms(
-        cosines, projections, torch.tensor(labels), torch.tensor(PRIOR), TEACHER, SETTINGS
+        padded, projections, torch.tensor(labels), torch.tensor(groups), prior, TEACHER, SETTINGS
     )
 
     found = dict(zip(TERMS, terms.tolist(), strict=True))
-    assert found == pytest.approx(by_hand(cosines, projections, labels), rel=1e-4, abs=1e-6)
+    assert found == pytest.approx(by_hand(cosines, projections, labels, groups), rel=1e-4, abs=1e-6)
 
 
 def test_the_tail_term_raises_a_class_that_is_rarely_predicted():
     cosines = torch.tensor([0.5, 0.4, 0.1]).repeat(2, 4, 1).requires_grad_()
     projections, unlabelled = torch.ones(2, 4, 1), torch.full((4,), -1)
 
-    terms = loss_terms(cosines, projections, unlabelled, torch.tensor(PRIOR), TEACHER, SETTINGS)
+    terms = loss_terms(
+        cosines, projections, unlabelled, unlabelled, torch.tensor(PRIOR), TEACHER, SETTINGS
+    )
     terms[TERMS.index("tail")].backward()
 
     assert (cosines.grad[..., 2] < 0).all() and (cosines.grad[..., 0] > 0).all()

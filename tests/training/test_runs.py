@@ -61,7 +61,7 @@ def test_each_stage_keeps_the_embeddings_that_its_weights_give(full_run):
 
 
 def test_images_that_the_scratch_space_cannot_hold_are_still_embedded(again):
-    assert_embeddings_are_the_encoders(again(scratch_gigabytes=40 * 1536e-9))
+    assert_embeddings_are_the_encoders(again(scratch_gigabytes=40 * 3 * 48 * 48e-9))
 
 
 def test_hidden_classes_are_back_in_the_final_catalog(full_run):
@@ -73,8 +73,11 @@ def test_hidden_classes_are_back_in_the_final_catalog(full_run):
 
 
 def test_held_out_labels_do_not_reach_training(again, full_run, monkeypatch):
-    marked = zip(full_run.examples, full_run.held_out, strict=True)
-    wrong = [Example(path, "class-0" if out else label) for (path, label), out in marked]
+    trial = Trial([label for _, label in full_run.examples], full_run.held_out)
+    wrong = list(full_run.examples)
+    for row in np.flatnonzero(trial.held_out):
+        label = next(filter(None, trial.shown)) if trial.set_aside[row] else f"other-{row % 2}"
+        wrong[row] = Example(wrong[row].path, label)
     monkeypatch.setattr(Trial, "draw", lambda labels, *_: Trial(labels, full_run.held_out))
 
     assert np.array_equal(again(wrong).embeddings("prompts"), full_run.embeddings("prompts"))

@@ -55,24 +55,22 @@ def test_a_stage_shorter_than_a_turn_still_gives_the_model_one():
 
 @pytest.mark.parametrize(("momentum", "kept"), [(0.5, 0.5), (1.0, 1.0), (0.0, 0.0)])
 def test_the_prior_keeps_its_momentum_over_an_epoch(rig, momentum, kept):
-    loss = replace(rig.settings.loss, prior_momentum=momentum)
-    classes = len(rig.lesson.prior)
-    # Of two equal classes, the second is never predicted.
+    settings = replace(rig.settings, loss=replace(rig.settings.loss, prior_momentum=momentum))
+    # Of two equal classes, the second is never predicted. The third is padding.
     lesson = replace(
         rig.lesson,
-        prior=torch.full((classes + 1,), 1 / (classes + 1)),
-        prototypes=torch.cat([rig.lesson.prototypes, rig.lesson.prototypes[:1]]),
+        groups=torch.zeros_like(rig.lesson.groups[:1]),
+        priors=torch.tensor([[0.2, 0.8, 0]]),
+        prototypes=rig.lesson.prototypes[:1, [0, 0, 1]],
     )
-    rig = replace(rig, lesson=lesson, settings=replace(rig.settings, loss=loss))
-    trainer, _ = rig.ours("warm-up", CPU, "float32")
+    trainer, _ = replace(rig, lesson=lesson, settings=settings).ours("warm-up", CPU, "float32")
     trainer.schedule = replace(trainer.schedule, rate=0)
 
-    for _ in range(len(rig.rows) // rig.settings.batch_size):
+    for _ in range(len(rig.rows) // settings.batch_size):
         trainer.step()
         trainer.end_round()
 
-    assert float(trainer.prior[-1]) == pytest.approx(kept / (classes + 1), abs=1e-5)
-    assert float(trainer.prior.sum()) == pytest.approx(1)
+    assert trainer.priors[0].tolist() == pytest.approx([1 - 0.8 * kept, 0.8 * kept, 0], abs=1e-4)
 
 
 def test_bfloat16_steps_agree_with_float32(rig, monkeypatch):

@@ -31,14 +31,14 @@ class PlainTrainer:
         self._encoder, self._pictures, self._lesson = encoder, pictures, lesson
         self._schedule, self._settings = schedule, settings
         self._device = encoder.mean.device
-        self._head = Head(lesson.prototypes, settings.projection_width).to(self._device)
+        self._head = Head(lesson, settings.model.projection_width).to(self._device)
         self._parts = (nn.ModuleList([encoder.vit.blocks[-1], self._head]), encoder.prompts)
         self._optimisers = [
             torch.optim.SGD(part.parameters(), lr=1e-4, momentum=0.9) for part in self._parts
         ]
         self._view = v2.Compose(
             [
-                v2.RandomResizedCrop(encoder.image_size, (settings.smallest_crop**2, 1)),
+                v2.RandomResizedCrop(encoder.image_size, (settings.views.smallest_crop**2, 1)),
                 v2.RandomHorizontalFlip(),
                 v2.ToImage(),
                 v2.ToDtype(torch.float32, scale=True),
@@ -53,12 +53,15 @@ class PlainTrainer:
         moving = self._schedule.turn(self._steps_done)
         for part, moves in zip(self._parts, moving, strict=True):
             part.requires_grad_(moves)
-        places = lesson.draw(self._settings.batch_size, self._generator)
+        places = lesson.draw(self._settings.batch_size, None, self._generator)
         views = [self._view(self._pictures[place]) for place in places.flatten().tolist()]
         features = self._encoder.vit(torch.stack(views).to(device) + self._encoder.prompt_image())
-        cosines, projections = self._head(features.unflatten(0, (2, -1)))
-        labels, prior = lesson.labels[places[0]].to(device), lesson.prior.to(device)
-        loss = loss_terms(cosines, projections, labels, prior, 0.05, self._settings.loss).sum()
+        cosines, projections = self._head(features.unflatten(0, (2, -1)), 0)
+        groups, prior = lesson.groups[0, places[0]].to(device), lesson.priors[0].to(device)
+        labels = torch.where(lesson.labelled[places[0]].to(device), groups, -1)
+        loss = loss_terms(
+            cosines, projections, labels, groups, prior, 0.05, self._settings.loss
+        ).sum()
         loss.backward()
         for optimiser in self._optimisers:
             optimiser.step()
