@@ -171,8 +171,8 @@ class Course:
         labels = [shown[place] for place in places]
         if not any(labels):
             raise UserError("scratch_gigabytes leaves no room for a labelled image. Raise it.")
-        glimpses = read_tensors(self._journal.folder / _GLIMPSES)["glimpses"]
-        glimpses = glimpses[[self._fitting[row] for row in rows]].numpy()
+        saved = read_tensors(self._journal.folder / _GLIMPSES)["glimpses"]
+        glimpses = saved[[self._fitting[row] for row in rows]].numpy()
         embeddings = self._embeddings[places]
         return rows, Lesson.plan(embeddings, glimpses, labels, self._discover, self._settings)
 
