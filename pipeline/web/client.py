@@ -1,6 +1,7 @@
 """Calling the API from Python, as `sptnet-cli classes` does."""
 
 import json
+import re
 import time
 from http.client import HTTPException
 from typing import Any
@@ -19,7 +20,9 @@ class Client:
     """Paths are those below /api. A refusal is raised as a UserError with the server's reason."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        if not endpoint.url.startswith(("http://", "https://")):
+        if not re.fullmatch(
+            r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[\w./-]*)?", endpoint.url
+        ):
             raise UserError(f"{endpoint.url} is not a URL such as http://127.0.0.1:8000.")
         self._endpoint = endpoint
         local = urlsplit(endpoint.url).hostname in ("127.0.0.1", "::1", "localhost")

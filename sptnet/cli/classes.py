@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -151,7 +152,10 @@ def _delete_images(api: Client, ids: Ids) -> None:
 def _log(api: Client, limit: int = 100, as_json: AsJson = False) -> None:
     """Print the latest decisions, as CSV."""
     columns = ("number", "time", "action", "summary", "catalog_version", "undone_by")
-    _print(api.get("/decisions", limit=limit), columns, as_json)
+    rows = api.get("/decisions", limit=limit)
+    for row in rows:
+        row["time"] = datetime.fromtimestamp(int(row["time"]), UTC).isoformat()
+    _print(rows, columns, as_json)
 
 
 @_command("undo")
