@@ -8,8 +8,9 @@ LAYERS := discovery export formats inference pipeline training
 demo: $(VENV)/installed
 	$(BIN)/sptnet-cli demo
 
+# Many tests wait for other processes, so several files run at once, each on one thread.
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile -rs
 
 # mypy needs the folders nested as they install.
 lint: $(VENV)/installed

@@ -126,7 +126,7 @@ def _get(address, path):
         return json.load(response)
 
 
-def calm_then_burst(stack, calm, burst, rate, say=print):
+def calm_then_burst(stack, calm, burst, rate):
     """Return whether the alert came in the calm, and the seconds it took in the burst, or None."""
     outcomes = []
     for images in (calm, burst):
@@ -141,7 +141,7 @@ def calm_then_burst(stack, calm, burst, rate, say=print):
                 report_at += 30
                 shares = stack.query('{__name__=~"sptnet:novel_share:.*", window="short"}')
                 figures = (f"{s['metric']['__name__']} {float(s['value'][1]):.2f}" for s in shares)
-                say(f"{images.name}, {seconds:3.0f} s:", *figures)
+                print(f"{images.name}, {seconds:3.0f} s:", *figures)
         outcomes.append(time.monotonic() - started if ALERT in stack.alerts() else None)
     return outcomes[0] is not None, outcomes[1]
 

@@ -4,6 +4,7 @@ python tests/fault_run.py [--kafka HOST:PORT --stop-broker COMMAND --start-broke
 """
 
 import argparse
+import json
 import random
 import subprocess
 import sys
@@ -33,22 +34,23 @@ SHARE_OF_KILLS_AT_WORK = 0.75
 class Fleet:
     """The three processes. Like a supervisor, it starts again one that ends."""
 
-    def __init__(self, folder, model, environment):
+    def __init__(self, folder, model, environment, static_members):
         self.state = folder / "state"
         self.exits = []
         self._folder, self._model, self._environment = folder, model, environment
+        self._static_members = static_members
         self._started = []
-        self._services = [self._start(role) for role in ROLES]
+        self._services = [self._start(place) for place in range(len(ROLES))]
 
     def kill(self, place):
         self._services[place].kill()
-        self._services[place] = self._start(ROLES[place])
+        self._services[place] = self._start(place)
 
     def at_work(self):
         for place, service in enumerate(self._services):
             if service.process.poll() is not None:
                 self.exits.append(service.log.strip().rpartition("\n")[2])
-                self._services[place] = self._start(ROLES[place])
+                self._services[place] = self._start(place)
         return all("catalog version" in service.log for service in self._services)
 
     def lag(self):
@@ -65,10 +67,15 @@ class Fleet:
         for service in self._services:
             service.kill()
 
-    def _start(self, role):
+    def _start(self, place):
+        role, environment = ROLES[place], dict(self._environment)
+        if self._static_members:
+            options = json.loads(environment["SPTNET_KAFKA_OPTIONS"])
+            options["group_instance_id"] = f"member-{place}"
+            environment["SPTNET_KAFKA_OPTIONS"] = json.dumps(options)
         path = self._folder / f"{len(self._started):02}-{role}"
         arguments = ("stream", self._model, "--role", role, "--state", self.state)
-        self._started.append(Service(path, *arguments, environment=self._environment))
+        self._started.append(Service(path, *arguments, environment=environment))
         return self._started[-1]
 
 
@@ -86,7 +93,7 @@ def messages(count, chance):
     return pairs
 
 
-def fault_run(folder, broker, count, kills, outage_seconds, seed=0, say=print):
+def fault_run(folder, broker, count, kills, outage_seconds, seed=0, static_members=False):
     """Return the evidence and the checker's findings."""
     chance, stream = random.Random(seed), KafkaStream(broker)
     pairs = messages(count, chance)
@@ -98,7 +105,9 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, say=print):
     producer = Producer({"bootstrap.servers": broker.address, "log_level": 0, "linger.ms": 50})
 
     with ExitStack() as stack:
-        fleet = stack.enter_context(closing(Fleet(folder, model, stream.environment)))
+        fleet = stack.enter_context(
+            closing(Fleet(folder, model, stream.environment, static_members))
+        )
         eventually(fleet.at_work, PATIENCE_SECONDS)
         witness = stack.enter_context(closing(Witness(broker.address, stream.prefix)))
 
@@ -116,12 +125,12 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, say=print):
                 producer.produce(f"{stream.prefix}.images", data, name)
                 time.sleep(ROUND_SECONDS / (end - first))
                 if index == moment and fault == "outage":
-                    say(f"{index:>6} sent: the broker goes down for {outage_seconds} s")
+                    print(f"{index:>6} sent: the broker goes down for {outage_seconds} s")
                     broker.go_down()
                     time.sleep(outage_seconds)
                     broker.come_up()
                 elif index == moment:
-                    say(f"{index:>6} sent: kill -9 {ROLES[fault]}")
+                    print(f"{index:>6} sent: kill -9 {ROLES[fault]}")
                     fleet.kill(fault)
         assert producer.flush(PATIENCE_SECONDS) == 0, "the sender could not deliver"
 
@@ -143,7 +152,7 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, say=print):
     if tracebacks := fleet.tracebacks():
         findings["tracebacks"] = tracebacks
     for line in fleet.exits:
-        say(f"A process ended unasked: {line}")
+        print(f"A process ended unasked: {line}")
     return evidence, findings
 
 
@@ -163,6 +172,9 @@ def main():
     parser.add_argument("--kafka", help="by default, a mock broker of its own")
     parser.add_argument("--stop-broker", help="a shell command that starts the outage at --kafka")
     parser.add_argument("--start-broker", help="a shell command that ends it")
+    parser.add_argument(
+        "--static-members", action="store_true", help="give each worker a group_instance_id"
+    )
     options = parser.parse_args()
     commands = options.stop_broker, options.start_broker
     if options.kafka and options.outage_seconds and not all(commands):
@@ -175,7 +187,13 @@ def main():
     broker = CommandedBroker(options.kafka, *commands) if options.kafka else MockBroker()
     with closing(broker):
         evidence, findings = fault_run(
-            folder, broker, options.messages, options.kills, options.outage_seconds, options.seed
+            folder,
+            broker,
+            options.messages,
+            options.kills,
+            options.outage_seconds,
+            options.seed,
+            options.static_members,
         )
     first_answers = [source_of(result) for result in evidence.results if not result["revision"]]
     print(

@@ -67,6 +67,7 @@ class Reader:
             member=self._shared, group_id=self._group, auto_offset_reset="none"
         )
         self._start_at = offsets or {}
+        self._assigned: set[int] | None = None
         self._in_work_until: dict[int, int] = {}
         self._jumped_to: dict[int, int] = {}
         self._uncommitted: dict[int, int] = {}
@@ -83,7 +84,14 @@ class Reader:
         while self._rebalancing() and not self._stop.is_set():
             self._pulse.alive()
             records += self._poll(0.2, limit)
-        self.lag.follow({partition.partition for partition in self._consumer.assignment()})
+        assigned = {partition.partition for partition in self._consumer.assignment()}
+        if self._shared and assigned != self._assigned and not self._stop.is_set():
+            self._assigned = assigned
+            if assigned:
+                log.info("Reading partitions %s of %s", sorted(assigned), self.topic)
+            else:
+                log.warning("Standing by: %s has fewer partitions than workers", self.topic)
+        self.lag.follow(assigned)
         return records
 
     def done(self, offsets: Mapping[int, int]) -> None:

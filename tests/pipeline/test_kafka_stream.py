@@ -84,6 +84,7 @@ def test_workers_share_one_catalog_and_outlive_the_discoverer(model, kafka, star
     late, sent = play("worker"), 40
     late.says("Answering")
     while not late.metric("sptnet_images_total", status="discovered"):
+        assert sent < 1000, "the late worker got no partition"
         kafka.send(messages([10] * 20, start=sent))
         sent += 20
         answers = kafka.answers(sent)
