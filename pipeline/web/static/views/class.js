@@ -93,7 +93,7 @@ function facts(info) {
     h(
       "div.figures",
       figure("Images", count(info.size)),
-      figure(`Of the latest ${count(latest)}`, percent(info.recent / (latest || 1))),
+      latest > 0 && figure(`Of the latest ${count(latest)}`, percent(info.recent / (latest || 1))),
       growth && [
         figure("First seen", ago(info.first_seen)),
         figure("Last seen", ago(info.last_seen)),
