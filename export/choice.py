@@ -13,7 +13,7 @@ from sptnet.training.run_folder import FROZEN, RunFolder
 log = logging.getLogger(__name__)
 
 _TRIAL_IMAGES = 1500
-_COLUMNS = ("retrieval", "all", "hidden", "rare")
+_COLUMNS = ("expected", "retrieval", "all", "hidden", "rare")
 
 Row = dict[str, Any]
 
@@ -36,14 +36,14 @@ def choose(
     rare = sampling.in_rare_classes(every_label)[trial]
     jury = Jury(run.embeddings(stage)[trial], labels, unseen[trial], rare, run.settings.discovery)
     paths = [run.examples[row].path for row in trial]
-    chosen, table = exact, [_row(exact, None)]
-    # Stopping at the first failure gives no variant a second chance to pass by luck.
-    for variant in faster_variants(exact, [run.examples[row].path for row in rows]):
-        verdict = jury.judge(variant.embed(paths))
-        table.append(_row(variant, verdict))
-        if not verdict.passes:
-            break
-        chosen = variant
+    variants = list(faster_variants(exact, [run.examples[row].path for row in rows]))
+    verdicts = jury.judge(
+        [variant.embed(paths) for variant in variants],
+        [variant.weights.image_size for variant in variants],
+    )
+    # A variant cannot be better than a larger one that failed, however lucky its figures are.
+    chosen = [exact, *variants][[*(verdict.passes for verdict in verdicts), False].index(False)]
+    table = [_row(exact, None), *map(_row, variants, verdicts)]
     log.info(
         "Points won or lost on %d held-out images:\n%s", unseen[trial].sum(), _text(table, chosen)
     )
@@ -51,7 +51,7 @@ def choose(
 
 
 def _row(variant: Variant, verdict: Verdict | None) -> Row:
-    changes = {"retrieval": verdict.retrieval, **verdict.trials} if verdict else {}
+    changes = {"expected": verdict.expected, **verdict.measured} if verdict else {}
     return {
         "variant": variant.name,
         "images_per_core_second": round(variant.images_per_second, 1),

@@ -2,8 +2,9 @@
 
 Open-world accuracy is what counts, but clustering is chaotic: on a thousand images, two equally
 good networks differ by a point or more. Retrieval (mean average precision) follows it and is
-several times steadier. So retrieval must show that the loss is small, and the open-world trials
-can overrule it by showing that it is not.
+several times steadier, and one curve through the retrieval of all sizes is steadier still. That
+curve must show that the loss is small. Any direct measure can overrule it by showing that it is
+not.
 """
 
 from collections.abc import Sequence
@@ -15,12 +16,15 @@ import numpy as np
 from sptnet.discovery.fit import fit
 from sptnet.discovery.scores import Split, correct_answers, open_world_split
 from sptnet.discovery.settings import DiscoverySettings
-from sptnet.discovery.vectors import unit
 
 MOST_POINTS_LOST = 1.0
 FEWEST_IMAGES = 100
-_SPLITS = 4
-_PROOF = 2.5  # Standard errors. Three measures of several variants each get a chance to object.
+_SPLITS = 10
+# Measured on DINOv2: the loss of retrieval grows as about this power of how far the picture is
+# shrunk, and a stream's accuracy falls by about this share of it.
+_CURVE = 1.5
+_ACCURACY_PER_RETRIEVAL = 2 / 3
+_PROOF = 2.5  # Standard errors. Several measures of several variants get a chance to object.
 
 
 class Change(NamedTuple):
@@ -32,14 +36,15 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    retrieval: Change
-    trials: dict[str, Change]
-    """Open-world accuracy on all images, those of hidden classes, and those of rare ones."""
+    expected: Change
+    """Of a stream's accuracy."""
+    measured: dict[str, Change]
+    """Retrieval, and open-world accuracy on all images and those of hidden and of rare classes."""
 
     @property
     def passes(self) -> bool:
-        bounds = [change.mean + _PROOF * change.error for change in self.trials.values()]
-        return min(self.retrieval.mean - self.retrieval.error, *bounds) >= -MOST_POINTS_LOST
+        bounds = [change.mean + _PROOF * change.error for change in self.measured.values()]
+        return min(self.expected.mean - self.expected.error, *bounds) >= -MOST_POINTS_LOST
 
 
 class _Marks(NamedTuple):
@@ -76,14 +81,25 @@ class Jury:
         self._groups = {"all": np.ones_like(rare), "hidden": hidden, "rare": rare}
         self._exact = self._mark(exact)
 
-    def judge(self, embeddings: np.ndarray) -> Verdict:
-        marks = self._mark(embeddings)
+    def judge(self, variants: Sequence[np.ndarray], sizes: Sequence[int]) -> list[Verdict]:
+        """Judge each variant's embeddings. The first is at full size, and only rounds."""
+        marks = [self._mark(embeddings) for embeddings in variants]
+        retrieval = np.stack([found.retrieval - self._exact.retrieval for found in marks])
+        shrinking = (sizes[0] / np.array(sizes) - 1) ** _CURVE
+        slope = np.tensordot(shrinking, retrieval - retrieval[0], 1)
+        slope /= max(shrinking @ shrinking, 1e-9)
+        return [
+            Verdict(
+                self._change(_ACCURACY_PER_RETRIEVAL * (retrieval[0] + share * slope)),
+                {"retrieval": self._change(own), **self._trials(found)},
+            )
+            for share, own, found in zip(shrinking, retrieval, marks, strict=True)
+        ]
+
+    def _trials(self, marks: _Marks) -> dict[str, Change]:
         answers = marks.answers - self._exact.answers
-        trials = {name: np.where(group, answers, np.nan) for name, group in self._groups.items()}
-        return Verdict(
-            self._change(marks.retrieval - self._exact.retrieval),
-            {name: self._change(part) for name, part in trials.items() if np.isfinite(part).any()},
-        )
+        parts = {name: np.where(group, answers, np.nan) for name, group in self._groups.items()}
+        return {name: self._change(part) for name, part in parts.items() if np.isfinite(part).any()}
 
     def _split(self, rows: np.ndarray, seed: int) -> Split:
         split = open_world_split(self._labels[rows], seed)
@@ -92,15 +108,16 @@ class Jury:
     def _mark(self, embeddings: np.ndarray) -> _Marks:
         marks = _Marks(*np.full((2, len(self._splits), len(embeddings)), np.nan))
         for number, split in enumerate(self._splits):
-            rows = np.concatenate([split.stream, split.labelled])
-            shown = [None] * len(split.stream) + self._labels[split.labelled].tolist()
-            found = fit(embeddings[rows], shown, self._settings)
-            answers = found.catalog.names(found.class_ids[: len(split.stream)])
-            right = correct_answers(self._labels[split.stream].tolist(), answers, split.known)
-            marks.answers[number, split.stream] = 100 * right
-            points = unit(found.catalog.model.project(embeddings[rows]))
-            precisions = _average_precisions(points, self._classes[rows])
-            marks.retrieval[number, split.stream] = 100 * precisions[: len(split.stream)]
+            stream, names = split.stream, self._labels[split.labelled].tolist()
+            rows = np.concatenate([stream, split.labelled])
+            found = fit(embeddings[rows], [None] * len(stream) + names, self._settings)
+            answers = found.catalog.names(found.class_ids[: len(stream)])
+            right = correct_answers(self._labels[stream].tolist(), answers, split.known)
+            marks.answers[number, stream] = 100 * right
+            # The space is learnt from the labels alone, so that no clustering shakes it.
+            model = fit(embeddings[split.labelled], names, self._settings).catalog.model
+            precisions = _average_precisions(model.project(embeddings[rows]), self._classes[rows])
+            marks.retrieval[number, stream] = 100 * precisions[: len(stream)]
         for table in marks:
             table[:, ~self._judged] = np.nan
         return marks

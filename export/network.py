@@ -19,9 +19,9 @@ def build_probe(weights: Weights) -> bytes:
 
 
 class _Network:
-    """Tokens are rows of one (batch x tokens, dim) table, which the integer kernels need.
+    """Tokens are rows of one (batch x tokens, dim) table.
 
-    That also keeps ONNX Runtime from fusing Add and LayerNormalization into a slower CPU kernel.
+    That keeps ONNX Runtime from fusing Add and LayerNormalization into a slower CPU kernel.
     """
 
     def __init__(self, weights: Weights, half: bool) -> None:
@@ -55,9 +55,13 @@ class _Network:
         weights, op = self.weights, self.op
         grid, side, dim = weights.grid, weights.patch_size, weights.dim
         # The cast comes first because TensorRT does nothing else with bytes.
-        rows = op("Reshape", self.graph.cast(INPUT, np.float32), [0, grid, side, grid, side * 3])
+        pixels = INPUT if weights.integer_patch else self.graph.cast(INPUT, np.float32)
+        rows = op("Reshape", pixels, [0, grid, side, grid, side * 3])
         patches = op("Reshape", op("Transpose", rows, perm=[0, 1, 3, 2, 4]), [0, grid**2, -1])
-        tokens = op("MatMul", patches, weights.patch.reshape(-1, dim))
+        if weights.integer_patch:
+            tokens = self._multiply(patches, weights.integer_patch)
+        else:
+            tokens = op("MatMul", patches, weights.patch.reshape(-1, dim))
         # Zeros make room for the prefix, which then arrives with the positions.
         padded = op("Pad", tokens, [0, len(weights.prefix), 0, 0, 0, 0])
         constants = np.vstack([weights.prefix, weights.positions.reshape(-1, dim)])
@@ -125,9 +129,10 @@ class _Network:
     def _multiply(self, rows: str, layer: Linear) -> str:
         if not isinstance(layer, IntegerLinear):
             return self.op("Gemm", rows, self._floats(layer.weight), self._floats(layer.bias))
-        left = (rows, np.float32(1), np.uint8(layer.zero_point))
-        right = (layer.weight, layer.scale, np.zeros(len(layer.scale), np.int8))
-        return self.graph.runtime_op("QGemm", *left, *right, layer.bias)
+        scales, zero_points = (np.float32(1), layer.scale), (np.uint8(layer.zero_point), "")
+        return self.graph.runtime_op(
+            "MatMulIntegerToFloat", rows, layer.weight, *scales, *zero_points, layer.bias
+        )
 
     def _narrow(self, rows: str) -> str:
         return self.graph.cast(rows, np.float16) if self.half else rows

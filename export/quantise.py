@@ -11,13 +11,25 @@ from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
 # Rounding a little more coarsely costs far less than clipping one of a ViT's huge activations.
 _HEADROOM = 1.1
 # Without VNNI, x86 adds two neighbouring products in 16 bits, which hold 255 x 128 and no more.
-PAIR_LIMIT = 128
+_PAIR_LIMIT = 128
 
 
 def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
     """The last block stays in fp32: it sees one token, and it is the one that training tunes."""
     blocks = [_block(block, ranges) for block in weights.blocks[:-1]]
-    return replace(weights, blocks=(*blocks, weights.blocks[-1]))
+    return replace(
+        weights, blocks=(*blocks, weights.blocks[-1]), integer_patch=_patch(weights.patch)
+    )
+
+
+def _patch(patch: np.ndarray) -> IntegerLinear:
+    """Each pixel's rounding error is carried to the next, so that flat colour adds none."""
+    weight = patch.reshape(-1, patch.shape[-1])
+    scale = _scale(weight)
+    sums = np.rint((weight / scale).reshape(-1, 3, len(scale)).cumsum(axis=0))
+    integers = np.diff(sums, axis=0, prepend=0).reshape(weight.shape)
+    bias = 128 * (weight - integers * scale).sum(axis=0, dtype=np.float32)
+    return IntegerLinear(integers.astype(np.int8), bias, scale, zero_point=0)
 
 
 def _block(block: Block, ranges: Iterator[Range]) -> Block:
@@ -74,10 +86,15 @@ def _round(
 ) -> IntegerLinear:
     weight = layer.weight / gain[:, None]
     output = seen.mean @ layer.weight + layer.bias
-    pairs = np.add.reduceat(weight, np.arange(0, len(weight), 2))
-    scale = np.maximum(abs(weight).max(axis=0) / 127, abs(pairs).max(axis=0) / (PAIR_LIMIT - 1))
-    scale = np.maximum(scale, abs(output) / 2**29 + 1e-30)  # The bias must fit 32 bits.
+    scale = _scale(weight)
     integers = np.rint(weight / scale)
     # The bias makes up for the rounding, so that the mean input gives the right output.
-    bias = np.rint(output / scale - (seen.mean * gain + shift) @ integers)
-    return IntegerLinear(integers.astype(np.int8), bias.astype(np.int32), scale, zero_point)
+    bias = output - (seen.mean * gain + shift) @ integers * scale
+    return IntegerLinear(integers.astype(np.int8), bias, scale, zero_point)
+
+
+def _scale(weight: np.ndarray) -> np.ndarray:
+    """Return each column's step, with room for every weight to be rounded up by a whole one."""
+    pairs = np.add.reduceat(weight, np.arange(0, len(weight), 2))
+    steps = abs(weight).max(axis=0) / 126, abs(pairs).max(axis=0) / (_PAIR_LIMIT - 2)
+    return np.maximum(*steps) + 1e-30

@@ -91,7 +91,7 @@ def _rounded(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -> 
     )
     if relative_errors(found, expected).mean() <= _MOST_ROUNDING_ERROR:
         return rounded
-    return replace(rounded, blocks=(weights.blocks[0], *rounded.blocks[1:]))
+    return replace(rounded, blocks=(weights.blocks[0], *rounded.blocks[1:]), integer_patch=None)
 
 
 def read_pixels(paths: Sequence[Path], size: int) -> Pixels:

@@ -22,7 +22,7 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class IntegerLinear(Linear):
-    """y = (round(x * gain) @ weight + bias) * scale, with 8-bit factors and 32-bit sums."""
+    """y = round(x * gain) @ weight * scale + bias, with 8-bit factors and 32-bit sums."""
 
     scale: np.ndarray
     zero_point: int
@@ -64,6 +64,8 @@ class Weights:
     final_norm: Norm
     heads: int
     activation: Activation
+    integer_patch: IntegerLinear | None = None
+    """Takes the place of `patch`. Pixels are bytes already, so they need no rounding."""
 
     @property
     def patch_size(self) -> int:

@@ -83,7 +83,7 @@ def test_a_variant_that_loses_accuracy_is_not_kept(large_run, tmp_path, monkeypa
     monkeypatch.setattr(variants, "quantise", blind)
     model = export(large_run.path, tmp_path / "model")
     assert model.about["variant"] == "fp32, 48 px"
-    assert [row["passes"] for row in model.about["trade_off"]] == [True, False]
+    assert [row["passes"] for row in model.about["trade_off"]] == [True, False, False]
 
 
 def test_starting_samples_are_what_serving_makes_of_their_images(fast_model):

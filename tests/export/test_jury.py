@@ -20,6 +20,10 @@ def jury_of(judged):
     return Jury(EXACT, LABELS, judged, sampling.in_rare_classes(LABELS), DiscoverySettings())
 
 
+def verdict_on(jury, embeddings):
+    return jury.judge([embeddings], [224])[0]
+
+
 @pytest.fixture(scope="module")
 def jury():
     return jury_of(np.ones(len(EXACT), bool))
@@ -27,24 +31,34 @@ def jury():
 
 def test_a_harmless_change_passes_however_far_it_moves_the_embeddings(jury):
     rotation = np.linalg.qr(NOISE[:32])[0]
-    assert jury.judge((EXACT + 0.03 * NOISE) @ rotation).passes
+    assert verdict_on(jury, (EXACT + 0.03 * NOISE) @ rotation).passes
 
 
 def test_a_harmful_change_fails(jury):
-    verdict = jury.judge(EXACT + 0.6 * NOISE)
-    assert not verdict.passes and verdict.retrieval.mean < -1
+    verdict = verdict_on(jury, EXACT + 0.6 * NOISE)
+    assert not verdict.passes and verdict.expected.mean < -1
+
+
+def test_sizes_pass_until_their_loss_grows_too_large(jury):
+    verdicts = jury.judge([EXACT + blur * NOISE for blur in (0, 0.1, 0.5)], [224, 210, 112])
+    assert [verdict.passes for verdict in verdicts] == [True, True, False]
+
+
+def test_a_size_that_is_far_off_the_curve_fails(jury):
+    verdict = jury.judge([EXACT, EXACT + 0.6 * NOISE, EXACT], [224, 220, 112])[1]
+    assert verdict.expected.mean > -0.1 and not verdict.passes
 
 
 def test_harm_to_rare_classes_alone_fails(jury):
-    verdict = jury.judge(EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None])
+    verdict = verdict_on(jury, EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None])
     assert not verdict.passes
-    assert verdict.trials["rare"].mean < 3 * verdict.trials["all"].mean < 0
+    assert verdict.measured["rare"].mean < 3 * verdict.measured["all"].mean < 0
 
 
 def test_a_few_unchanged_answers_prove_nothing():
     few = np.arange(len(EXACT)) % 7 == 0
     assert not can_judge(LABELS, few)
-    assert not jury_of(few).judge(EXACT).passes
+    assert not verdict_on(jury_of(few), EXACT).passes
 
 
 def test_one_class_or_single_images_cannot_be_judged():
