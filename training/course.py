@@ -1,9 +1,14 @@
-"""The stages of one run. Each starts from the one before, and is judged when it ends."""
+"""The stages of one run, each starting from the one before.
+
+A trial pass trains them with some classes hidden, and judges each. The final pass then repeats them
+up to the best one, with every class.
+"""
 
 import json
 import logging
 from collections.abc import Sequence
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,7 +19,6 @@ from sptnet.discovery.vectors import rank_in_group
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.training import run_folder
-from sptnet.training.encoder import GLIMPSES
 from sptnet.training.features import Features, Images
 from sptnet.training.journal import Journal
 from sptnet.training.lesson import Lesson
@@ -26,16 +30,10 @@ from sptnet.training.scratch import TokenStore
 from sptnet.training.settings import TrainSettings
 from sptnet.training.stages import Checkpoints, invite, run_steps, schedule_of
 from sptnet.training.trainer import Trainer
-from sptnet.training.trial import Trial
+from sptnet.training.trial import Trial, draw_held_out
 from sptnet.training.views import CachedViews, FreshViews, Views
 
 log = logging.getLogger(__name__)
-
-_GLIMPSES = "glimpses.safetensors"
-
-
-def _checkpoint(stage: str) -> str:
-    return f"checkpoint-{stage}.safetensors"
 
 
 class Course:
@@ -56,48 +54,62 @@ class Course:
         self._store: TokenStore | None = None
         self._embeddings = np.empty(0)
 
-    def complete(self, stage: str) -> None:
+    def complete(self, stages: Sequence[str]) -> str:
+        """Return the best stage, having trained it and those before it with every class."""
+        self._reach(FROZEN, FROZEN, [])
+        self._write_examples()
+        best = stages[-1]
+        if self._settings.judge:
+            scores = {FROZEN: self._judged(FROZEN)}
+            for stage in stages[1:]:
+                self._reach(f"trial-{stage}", stage, self._trial.shown)
+                scores[stage] = self._judged(stage)
+            if scores[FROZEN] is None and len(stages) > 1:
+                log.warning("There are too few labelled images to show that training helps")
+            best = max(stages, key=lambda stage: scores[stage] or 0)  # Of equals, the first.
+        self._load(FROZEN)
+        for stage in stages[1 : stages.index(best) + 1]:
+            self._reach(f"final-{stage}", stage, self._labels)
+        self._journal.note(stages=list(stages))
+        return best
+
+    def _reach(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
+        """Take the encoder through one pass of a stage, unless the journal has that behind it."""
         journal = self._journal
         file = run_folder.stage_file(journal.folder, stage)
-        if stage in journal.fields["stages"]:
-            log.info("Resuming after stage %s", stage)
-            tensors = read_tensors(file)
-            self._embeddings = tensors.pop(EMBEDDINGS).numpy()
-            self._encoder.load_state_dict(tensors, strict=False)
-            return
-        embeddings = self._embed_frozen() if stage == FROZEN else self._train(stage)
-        self._embeddings = embeddings.numpy()
-        journal.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: embeddings})
-        if stage == FROZEN:
-            self._write_examples()
-        score = self._trial.judge(self._discover(self._embeddings, self._trial.shown))
-        if score["all"] is not None:
-            log.info("Stage %s recalls %.1f%% of the held-out images", stage, score["all"])
-        journal.note(
-            stages=[*journal.fields["stages"], stage],
-            scores=journal.fields["scores"] | {stage: score},
-        )
-        (journal.folder / _checkpoint(stage)).unlink(missing_ok=True)
+        checkpoint = journal.folder / f"checkpoint-{name}.safetensors"
+        if name in journal.fields["done"]:
+            log.info("Resuming after %s", name)
+            self._load(stage)
+        else:
+            found = (
+                self._embed_frozen() if stage == FROZEN else self._train(stage, labels, checkpoint)
+            )
+            self._embeddings = found.numpy()
+            journal.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: found})
+            journal.note(done=[*journal.fields["done"], name])
+        checkpoint.unlink(missing_ok=True)
 
-    def finish(self) -> str:
-        """Return the stage that scored best, and of equals the first: training must help."""
-        stages, scores = self._journal.fields["stages"], self._journal.fields["scores"]
-        (self._journal.folder / _GLIMPSES).unlink(missing_ok=True)
-        if scores[FROZEN]["all"] is None and len(stages) > 1:
-            log.warning("There are too few labelled images to show that training helped")
-        return max(stages, key=lambda stage: scores[stage]["all"] or 0)
+    def _load(self, stage: str) -> None:
+        tensors = read_tensors(run_folder.stage_file(self._journal.folder, stage))
+        self._embeddings = tensors.pop(EMBEDDINGS).numpy()
+        self._encoder.load_state_dict(tensors, strict=False)
+
+    def _judged(self, stage: str) -> float | None:
+        scores = self._journal.fields["scores"]
+        if stage not in scores:
+            score = self._trial.judge(self._discover(self._trial.shown))
+            self._journal.note(scores=scores | {stage: score})
+            if score["all"] is not None:
+                log.info("Stage %s recalls %.1f%% of the held-out images", stage, score["all"])
+        return self._journal.fields["scores"][stage]["all"]
 
     def _embed_frozen(self) -> Tensor:
         images, settings = self._images, self._settings
         self._journal.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
-        if settings.preset == "frozen":
-            found = self._features.embed(images, list(images.digests))
-        else:
-            self._store = self._new_store() if settings.last_block.cached else None
-            glimpses = torch.zeros(len(self._fitting), GLIMPSES, self._encoder.vit.embed_dim)
-            of_row = dict(zip(self._fitting, glimpses, strict=True))
-            found = self._features.embed(images, list(images.digests), self._store, of_row)
-            self._journal.write_tensors(_GLIMPSES, {"glimpses": glimpses})
+        if settings.preset != "frozen" and settings.last_block.cached:
+            self._store = self._new_store()
+        found = self._features.embed(images, list(images.digests), self._store)
         lost = {label for _, label in self._examples} - {self._examples[r].label for r in found}
         if not any(self._examples[row].label for row in found):
             raise UserError("None of the labelled images can be read.")
@@ -119,16 +131,20 @@ class Course:
     def _write_examples(self) -> None:
         table = [
             {"path": str(self._examples[row].path), "label": label, "held_out": bool(out)}
-            for row, label, out in zip(self._rows, self._labels, self._trial.held_out, strict=True)
+            for row, label, out in zip(self._rows, self._labels, self._held_out[0], strict=True)
         ]
         with self._journal.writing(run_folder.EXAMPLES) as path:
             path.write_text(json.dumps(table))
 
-    def _train(self, stage: str) -> Tensor:
+    def _train(self, stage: str, labels: Sequence[str | None], checkpoint: Path) -> Tensor:
         settings, journal, encoder = self._settings, self._journal, self._encoder
-        rows, lesson = self._plan()
+        places = np.flatnonzero(np.isin(self._rows, self._fitting) & ~self._held_out[0])
+        if not len(places):
+            raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
+        lesson = Lesson.plan(self._embeddings, labels, self._discover(labels), places, settings)
+        rows = [self._rows[place] for place in places]
         paths = [self._images.paths[row] for row in rows]
-        stored = [row for row in self._rows if row in self._fitting]
+        stored = sorted(set(self._rows) & set(self._fitting))
         views: Views
         if stage == LAST_BLOCK and settings.last_block.cached:
             if self._store is None:
@@ -142,7 +158,6 @@ class Course:
             encoder.prompts.start(settings.prompts.start_noise, settings.seed)
         schedule = schedule_of(stage, len(rows), settings)
         trainer = Trainer(encoder, views, lesson, schedule, settings, ranks)
-        checkpoint = journal.folder / _checkpoint(stage)
         if checkpoint.exists():
             trainer.restore(read_tensors(checkpoint))
             log.info("Resuming stage %s after step %d", stage, trainer.steps_done)
@@ -156,25 +171,13 @@ class Course:
         run_steps(
             trainer, f"Training {stage}", Checkpoints(write, self._machine.checkpoint_seconds)
         )
-        history = {"curves": trainer.curves, "priors": trainer.priors}
+        history = {"curves": trainer.curves, "prior": trainer.prior}
         journal.write_tensors(run_folder.history_file(journal.folder, stage).name, history)
 
         found = self._store.embed(stored) if self._store else {}
         if rest := [row for row in self._rows if row not in found]:
             found |= self._embed_again(rest)
         return torch.stack([found[row] for row in self._rows])
-
-    def _plan(self) -> tuple[list[int], Lesson]:
-        """Return the rows to train on, and what to learn from them."""
-        places = np.flatnonzero(np.isin(self._rows, list(self._fitting)) & ~self._trial.set_aside)
-        rows, shown = [self._rows[place] for place in places], self._trial.shown
-        labels = [shown[place] for place in places]
-        if not any(labels):
-            raise UserError("scratch_gigabytes leaves no room for a labelled image. Raise it.")
-        saved = read_tensors(self._journal.folder / _GLIMPSES)["glimpses"]
-        glimpses = saved[[self._fitting[row] for row in rows]].numpy()
-        embeddings = self._embeddings[places]
-        return rows, Lesson.plan(embeddings, glimpses, labels, self._discover, self._settings)
 
     def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
         found = self._features.embed(self._images, rows, store)
@@ -183,16 +186,16 @@ class Course:
         return found
 
     def _new_store(self) -> TokenStore:
-        rows = list(self._fitting)
-        return TokenStore(rows, self._encoder, self._settings.precision, self._journal.folder)
+        folder = self._journal.folder
+        return TokenStore(self._fitting, self._encoder, self._settings.precision, folder)
 
-    def _discover(self, embeddings: np.ndarray, labels: Sequence[str | None]) -> Fit:
-        found = fit(embeddings, labels, self._settings.discovery)
+    def _discover(self, labels: Sequence[str | None]) -> Fit:
+        found = fit(self._embeddings, labels, self._settings.discovery)
         return run_folder.with_priors(found, self._journal.fields["priors"])
 
     @cached_property
-    def _fitting(self) -> dict[int, int]:
-        """Number the rows that the scratch space holds, taken in turn unlabelled and labelled."""
+    def _fitting(self) -> list[int]:
+        """The rows that the scratch space holds, taken in turn unlabelled and labelled."""
         random = np.random.default_rng(self._settings.seed)
         names = np.unique([label or "" for _, label in self._examples], return_inverse=True)[1]
         labelled = np.array([label is not None for _, label in self._examples])
@@ -201,7 +204,7 @@ class Course:
         token_bytes = 2 * self._encoder.token_count * self._encoder.vit.embed_dim
         row_bytes = max(token_bytes, 3 * self._settings.image_size**2)
         room = int(self._settings.scratch_gigabytes * 1e9 / row_bytes)
-        return {row: place for place, row in enumerate(sorted(order[:room].tolist()))}
+        return sorted(order[:room].tolist())
 
     @cached_property
     def _rows(self) -> list[int]:
@@ -213,7 +216,12 @@ class Course:
         return [self._examples[row].label for row in self._rows]
 
     @cached_property
-    def _trial(self) -> Trial:
+    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Marks what is set aside, which no step sees, and what a trial hides as well."""
         frozen = read_tensors(run_folder.stage_file(self._journal.folder, FROZEN))[EMBEDDINGS]
         duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
-        return Trial.draw(self._labels, duplicates, self._settings.seed)
+        return draw_held_out(self._labels, duplicates, self._settings.seed)
+
+    @cached_property
+    def _trial(self) -> Trial:
+        return Trial(self._labels, np.logical_or(*self._held_out))

@@ -11,8 +11,6 @@ from sptnet.training.last_block import cls_through_block
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
 
-GLIMPSES = 8
-
 
 class Encoder(nn.Module):
     """From uint8 (batch, size, size, 3) to the CLS embedding after the final norm."""
@@ -47,23 +45,6 @@ class Encoder(nn.Module):
         for block in list(self.vit.blocks)[:-1]:
             tokens = through(block, tokens)
         return tokens
-
-    def tokens_and_glimpses(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Also return (batch, GLIMPSES, width): the mean patch and CLS at four depths.
-
-        They keep colour and texture, which the embedding has largely learnt to ignore.
-        """
-        seen = []
-
-        def glimpsing(block: nn.Module, tokens: Tensor) -> Tensor:
-            tokens = block(tokens)
-            patches = tokens[:, self.vit.num_prefix_tokens :]
-            seen.append(torch.stack([patches.mean(dim=1), tokens[:, 0]], dim=1))
-            return tokens
-
-        tokens = self.tokens(images, glimpsing)
-        depths = (len(seen) // 4, len(seen) // 2, 3 * len(seen) // 4, -1)
-        return tokens, torch.cat([seen[depth] for depth in depths], dim=1)
 
     def finish(self, tokens: Tensor) -> Tensor:
         return self.vit.norm(cls_through_block(self.vit.blocks[-1], tokens))

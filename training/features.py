@@ -18,7 +18,7 @@ from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import RESIZE
 from sptnet.formats.progress import progress
 from sptnet.training.cache import Cache
-from sptnet.training.encoder import GLIMPSES, Encoder
+from sptnet.training.encoder import Encoder
 from sptnet.training.machine import autocast
 from sptnet.training.pictures import decoded, digests
 from sptnet.training.scratch import TokenStore, pack_tokens
@@ -26,7 +26,7 @@ from sptnet.training.scratch import TokenStore, pack_tokens
 log = logging.getLogger(__name__)
 
 # Raise it when the same file and weights come to give other values.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _LOOKUPS_AT_ONCE = 64
 _TOKENS = " tokens"
 
@@ -58,7 +58,7 @@ class Images:
 class Features:
     """Embeds with the encoder as it is at the time. Entries are keyed by content and weights.
 
-    An entry is an embedding, its glimpses and, if the key says so, what `TokenStore` keeps.
+    An entry is an embedding, or that followed by what `TokenStore` keeps of the image.
     """
 
     encoder: Encoder
@@ -67,29 +67,22 @@ class Features:
 
     @torch.no_grad()
     def embed(
-        self,
-        images: Images,
-        rows: Sequence[int],
-        store: TokenStore | None = None,
-        glimpses: dict[int, Tensor] | None = None,
+        self, images: Images, rows: Sequence[int], store: TokenStore | None = None
     ) -> dict[int, Tensor]:
-        """Return each readable row's embedding. `store` and `glimpses` have their rows filled."""
+        """Return each readable row's embedding. A `store` gets the tokens of the rows it wants."""
         model, width = self.model_key(), self.encoder.vit.embed_dim
         waiting = defaultdict(list)
         for row in rows:
             kind = _TOKENS if store and row in store.places else ""
             waiting[f"{model} {images.digests[row]}{kind}"].append(row)
-        embeddings, summary_bytes = {}, 4 * width * (1 + GLIMPSES)
+        embeddings = {}
         with progress(None, "Embedding", len(rows)) as bar:
             for key, value in self._entries(images, waiting):
                 raw = torch.frombuffer(bytearray(value), dtype=torch.uint8)
-                summary = raw[:summary_bytes].view(torch.float32).view(-1, width)
                 for row in waiting[key]:
-                    embeddings[row] = summary[0].clone()
-                    if glimpses and row in glimpses:
-                        glimpses[row].copy_(summary[1:])
-                    if store and row in store.places:
-                        store.put(row, raw[summary_bytes:])
+                    embeddings[row] = raw[: 4 * width].view(torch.float32).clone()
+                    if store and key.endswith(_TOKENS):
+                        store.put(row, raw[4 * width :])
                 bar.update(len(waiting[key]))
         return embeddings
 
@@ -119,14 +112,13 @@ class Features:
         encoder, device = self.encoder, self.encoder.mean.device
         inputs = encoder.normalise(torch.from_numpy(np.stack([*pictures.values()])).to(device))
         with autocast(device, self.precision):
-            tokens, glimpses = encoder.tokens_and_glimpses(inputs + encoder.prompt_image())
-        tokens = tokens.float()
-        summaries = torch.cat([encoder.finish(tokens)[:, None], glimpses.float()], dim=1).cpu()
-        if not summaries.isfinite().all():
+            tokens = encoder.tokens(inputs + encoder.prompt_image()).float()
+        embeddings = encoder.finish(tokens).cpu()
+        if not embeddings.isfinite().all():
             raise UserError("The backbone gives NaN. Check its weights, or lower the rates.")
         entries = {
-            key.removesuffix(_TOKENS): summary.numpy().tobytes()
-            for key, summary in zip(pictures, summaries, strict=True)
+            key.removesuffix(_TOKENS): embedding.numpy().tobytes()
+            for key, embedding in zip(pictures, embeddings, strict=True)
         }
         if any(key.endswith(_TOKENS) for key in pictures):
             packed = pack_tokens(encoder, tokens, self.precision).cpu().numpy()

@@ -7,7 +7,7 @@ from sptnet.training.lesson import Lesson
 
 
 class Head(nn.Module):
-    """A cosine classifier for each clustering, and a projection for the contrastive losses."""
+    """A cosine classifier on the embedding, and a projection for the contrastive losses."""
 
     centre: Tensor
     whitener: Tensor
@@ -25,7 +25,7 @@ class Head(nn.Module):
             nn.Linear(hidden, 256),
         )
 
-    def forward(self, embeddings: Tensor, clustering: int) -> tuple[Tensor, Tensor]:
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         mapped = (normalize(embeddings.float(), dim=-1) - self.centre) @ self.whitener
-        cosines = normalize(mapped, dim=-1) @ normalize(self.prototypes[clustering], dim=-1).T
+        cosines = normalize(mapped, dim=-1) @ normalize(self.prototypes, dim=-1).T
         return cosines.float(), normalize(self.projection(embeddings).float(), dim=-1)

@@ -54,7 +54,7 @@ def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | N
             require_unused(folder)
         return None
     fields = read_description(folder / DESCRIPTION, FORMAT_VERSION, "run folder")
-    if fields.get("stages") == []:  # It stopped before it made anything that the cache lacks.
+    if fields.get("done") == []:  # It stopped before it made anything that the cache lacks.
         return None
     before = _flat(fields.get("settings", {}))
     for name, now in _flat(asdict(settings)).items():
@@ -78,7 +78,7 @@ def open_journal(
     try:
         journal = Journal(folder, check_resumable(folder, settings) or {})
         if not journal.fields:
-            journal.note(settings=asdict(settings), **inputs, stages=[], scores={}, best_stage=None)
+            journal.note(settings=asdict(settings), **inputs, done=[], scores={}, best_stage=None)
         for name, value in inputs.items():
             if journal.fields.get(name) != value:
                 raise _another_run(folder, f"on other {name}")

@@ -17,7 +17,7 @@ TERMS = (
     "tail",
     "classification",
     "class_contrast",
-    "consensus",
+    "cluster",
 )
 
 
@@ -64,10 +64,8 @@ def loss_terms(
 ) -> Tensor:
     """Return the weighted `TERMS`, whose sum is the loss.
 
-    `groups` are the classes that clustering gave. A class whose prior is zero does not exist.
+    `groups` are the classes that clustering gave.
     """
-    exists = prior > 0
-    cosines = cosines.masked_fill(~exists, -100)
     student = settings.student_temperature
     mean_prediction = (cosines / student).softmax(dim=-1).mean(dim=(0, 1))
     each_its_own = torch.arange(len(labels), device=labels.device)
@@ -76,18 +74,18 @@ def loss_terms(
         settings.contrast_weight
         * contrast(projections, each_its_own, settings.instance_temperature),
         settings.alpha * divergence(mean_prediction, prior),
-        settings.beta * divergence(mean_prediction, exists / exists.sum()),
+        settings.beta * divergence(mean_prediction, torch.full_like(prior, 1 / len(prior))),
     ]
     supervised = [
         classification(cosines, labels, student),
         settings.contrast_weight * contrast(projections, labels, settings.class_temperature),
     ]
     weight = settings.supervised_weight
-    consensus = settings.consensus_weight * classification(cosines, groups, student)
+    clustered = settings.cluster_weight * classification(cosines, groups, student)
     return torch.cat(
         [
             (1 - weight) * torch.stack(unsupervised),
             weight * torch.stack(supervised),
-            consensus[None],
+            clustered[None],
         ]
     )

@@ -82,9 +82,7 @@ def train_examples(
                 log.info("%s already holds this run, finished", out)
                 return RunFolder.open(out)
             course = Course(examples, images, features, journal, settings, machine)
-            for stage in _STAGES[settings.preset]:
-                course.complete(stage)
-            best = course.finish()
+            best = course.complete(_STAGES[settings.preset])
             if report:
                 run = RunFolder.from_fields(out, journal.fields | {"best_stage": best})
                 _write_findings(run, journal)

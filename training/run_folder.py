@@ -90,7 +90,7 @@ class RunFolder:
 
     @cached_property
     def held_out(self) -> np.ndarray:
-        """Marks the labelled examples whose labels no stage has trained on."""
+        """Marks the labelled examples that no training step has seen."""
         return np.array([row["held_out"] for row in self._rows], dtype=bool)
 
     @cached_property

@@ -40,22 +40,22 @@ class ViewSettings:
 
 @dataclass(frozen=True)
 class LossSettings:
-    supervised_weight: float = _within(0.35, 0, 1)
+    supervised_weight: float = _within(0.1, 0, 1)
     alpha: float = _within(1.0, 0)
     beta: float = _within(0.5, 0)
     prior_momentum: float | None = _within(None, 0, 1)
     instance_temperature: float = _within(1.0, 0.001)
     class_temperature: float = _within(0.07, 0.001)
-    student_temperature: float = _within(0.07, 0.001)
+    student_temperature: float = _within(0.15, 0.001)
     first_teacher_temperature: float = _within(0.05, 0.001)
     teacher_temperature: float = _within(0.035, 0.001)
     contrast_weight: float = _within(1.0, 0)
-    consensus_weight: float = _within(0.5, 0)
+    cluster_weight: float = _within(1.0, 0)
 
 
 @dataclass(frozen=True)
 class LastBlockSettings:
-    epochs: float = _within(15.0, 0)
+    epochs: float = _within(8.0, 0)
     rate: float = _within(1e-3, 0)
     cached: bool = True
 
@@ -79,6 +79,7 @@ class TrainSettings:
     batch_size: int = _within(128, 2, 65536)
     optimiser: Literal["adamw", "sgd"] = "adamw"
     weight_decay: float = _within(0.0, 0)
+    judge: bool = True
     scratch_gigabytes: float = _within(5.0, 0.0001)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     model: ModelSettings = field(default_factory=ModelSettings)

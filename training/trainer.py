@@ -74,19 +74,19 @@ class Trainer:
             "prompts": _optimiser(encoder.prompts.parameters(), settings, 0),
         }
         self.steps_done = 0
-        self.priors = lesson.priors.to(self._device, copy=True)
+        self.prior = lesson.prior.to(self._device, copy=True)
         self.curves = torch.empty(0, 1 + len(TERMS))
         """For each round, its last step and the mean of each term."""
-        self._typical_cls = lesson.typical_cls.to(self._device)
+        self._typical_cls = self._mean_cls()
         self._totals = torch.zeros(len(TERMS), device=self._device)
-        self._counts = torch.zeros_like(self.priors)
+        self._counts = torch.zeros_like(self.prior)
         on_gpu = self._device.type == "cuda"
         self._loss_terms = torch.compile(loss_terms, dynamic=False) if on_gpu else loss_terms
 
     def step(self) -> None:
-        """Take one step, on the next clustering. Nothing in it waits for the device."""
+        """Take one step. Nothing in it waits for the device."""
         settings, schedule, lesson = self._settings, self.schedule, self._lesson
-        step, clustering = self.steps_done, self.steps_done % len(lesson.groups)
+        step = self.steps_done
         moving = dict(zip(self._parts, schedule.turn(step), strict=True))
         for name, part in self._parts.items():
             part.requires_grad_(moving[name])
@@ -95,13 +95,13 @@ class Trainer:
         draw = Draw.of(places.flatten(), self._encoder, settings.views, generator)
         if not moving["prompts"]:
             draw.prompted[: settings.batch_size] = 0  # The model learns to see past the prompts.
-        cosines, projections = self._outputs(draw, clustering)
-        groups = lesson.groups[clustering, places[0]]
+        cosines, projections = self._outputs(draw)
+        groups = lesson.groups[places[0]]
         labels = torch.where(lesson.labelled[places[0]], groups, -1)
         labels, groups = to_device(torch.stack([labels, groups]), self._device)
         teacher = to_device(torch.tensor(self._teacher_temperature()), self._device)
         terms = self._loss_terms(
-            cosines, projections, labels, groups, self.priors[clustering], teacher, settings.loss
+            cosines, projections, labels, groups, self.prior, teacher, settings.loss
         )
         terms.sum().backward()
         self._ranks.sum_gradients(list(self._parts.parameters()))
@@ -111,11 +111,10 @@ class Trainer:
                 self._optimisers[name].step()
                 self._optimisers[name].zero_grad()
         self._totals += terms.detach()
-        predicted = cosines[0].masked_fill(self.priors[clustering] == 0, -2).argmax(dim=1)
-        self._counts[clustering].index_add_(0, predicted, torch.ones_like(predicted).float())
+        self._counts.index_add_(0, cosines[0].argmax(dim=1), torch.ones_like(labels).float())
         self.steps_done += 1
 
-    def _outputs(self, draw: Draw, clustering: int) -> list[Tensor]:
+    def _outputs(self, draw: Draw) -> list[Tensor]:
         """Return the head's outputs for the whole batch, of which this rank computes its share."""
         ranks, vit, typical = self._ranks, self._encoder.vit, self._typical_cls
         draw = Draw(*(ranks.share(part.unflatten(0, (2, -1)), 1).flatten(0, 1) for part in draw))
@@ -124,7 +123,7 @@ class Trainer:
             # With its own CLS token blurred, the block has to find the class in the patches.
             cls = typical + (cls - typical) * to_device(draw.cls_mask, self._device)
             embeddings = vit.norm(cls_from_standardised(vit.blocks[-1], cls, standardised))
-            outputs = self.head(embeddings.unflatten(0, (2, -1)), clustering)
+            outputs = self.head(embeddings.unflatten(0, (2, -1)))
         return [ranks.gather(output, 1) for output in outputs]
 
     def end_round(self) -> None:
@@ -134,10 +133,8 @@ class Trainer:
         if not means.isfinite().all():
             raise UserError("Training diverged. Lower the rates, and train into a new folder.")
         self.curves = torch.cat([self.curves, torch.tensor([[self.steps_done, *means]])])
-        half_life = self._half_life / len(self.priors)
-        for prior, counts in zip(self.priors, self._counts.cpu().numpy(), strict=True):
-            moved = torch.from_numpy(update_priors(prior.cpu().numpy(), counts, half_life))
-            prior.copy_(moved.clamp(min=1e-8) * (prior > 0).cpu())
+        prior = update_priors(self.prior.cpu().numpy(), self._counts.cpu().numpy(), self._half_life)
+        self.prior.copy_(torch.from_numpy(prior))
         self._totals.zero_()
         self._counts.zero_()
         self._parts.requires_grad_(False)
@@ -148,7 +145,7 @@ class Trainer:
         for name, optimiser in self._optimisers.items():
             for index, slots in optimiser.state_dict()["state"].items():
                 state |= {f"{name}.{index}.{slot}": value for slot, value in slots.items()}
-        state |= {"priors": self.priors, "curves": self.curves}
+        state |= {"prior": self.prior, "curves": self.curves, "typical_cls": self._typical_cls}
         return {name: value.to("cpu", copy=True) for name, value in state.items()}
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -159,9 +156,20 @@ class Trainer:
                 index, slot = key.split(".")
                 slots.setdefault(int(index), {})[slot] = value
             optimiser.load_state_dict(optimiser.state_dict() | {"state": slots})
-        self.priors.copy_(state["priors"])
+        self.prior.copy_(state["prior"])
+        self._typical_cls.copy_(state["typical_cls"])
         self.curves = state["curves"]
         self.steps_done = int(self.curves[-1, 0]) if len(self.curves) else 0
+
+    @torch.no_grad()
+    def _mean_cls(self) -> Tensor:
+        settings, generator = self._settings, torch.Generator().manual_seed(self._settings.seed)
+        places = self._lesson.draw(settings.batch_size, None, generator)
+        with autocast(self._device, settings.precision):
+            cls, _ = self._views(
+                Draw.of(places.flatten(), self._encoder, settings.views, generator)
+            )
+        return cls.float().mean(dim=0)
 
     @property
     def _half_life(self) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -10,45 +9,48 @@ from sptnet.discovery.fit import Fit
 from sptnet.training.evaluation import class_recalls
 
 _HIDDEN_CLASSES = 0.2
-_HELD_OUT_IMAGES = 0.2
+_SET_ASIDE = 0.25
+
+
+def draw_held_out(
+    labels: Sequence[str | None], duplicates: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark a part of each class to set aside, and all images of the classes to hide.
+
+    `duplicates` gives near-duplicates the same number. They stay on one side.
+    """
+    random = np.random.default_rng(seed)
+    names = np.array([label or "" for label in labels])
+    classes = random.permutation(np.unique(names[names != ""]))
+    aside = np.zeros(len(names), bool)
+    for name in classes:
+        members = np.flatnonzero(names == name)
+        room = round(_SET_ASIDE * len(members))
+        groups, sizes = np.unique(duplicates[members], return_counts=True)
+        for place in random.permutation(len(groups)):
+            if sizes[place] <= room:
+                aside[members[duplicates[members] == groups[place]]] = True
+                room -= sizes[place]
+    hidden_count = max(1, round(_HIDDEN_CLASSES * len(classes))) if len(classes) > 2 else 0
+    hidden = np.isin(names, classes[:hidden_count])
+
+    def unmixed(marked: np.ndarray) -> np.ndarray:  # One picture can be filed under two classes.
+        return marked & ~np.isin(duplicates, duplicates[(names != "") & ~marked])
+
+    aside = unmixed(aside)
+    return aside, unmixed(aside | hidden) & hidden
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     labels: Sequence[str | None]
     held_out: np.ndarray
-    """Marks the images that a stage is judged on: all those of hidden classes, and some others."""
-
-    @classmethod
-    def draw(cls, labels: Sequence[str | None], duplicates: np.ndarray, seed: int) -> Self:
-        """`duplicates` gives near-duplicates the same number. They stay on one side."""
-        random = np.random.default_rng(seed)
-        names = np.array([label or "" for label in labels])
-        classes = random.permutation(np.unique(names[names != ""]))
-        hidden_count = max(1, round(_HIDDEN_CLASSES * len(classes))) if len(classes) > 2 else 0
-        held_out = np.isin(names, classes[:hidden_count])
-        for name in classes[hidden_count:]:
-            members = np.flatnonzero(names == name)
-            room = max(1, round(_HELD_OUT_IMAGES * len(members))) if len(members) > 2 else 0
-            groups, sizes = np.unique(duplicates[members], return_counts=True)
-            for place in random.permutation(len(groups)):
-                if sizes[place] <= room:
-                    held_out[members[duplicates[members] == groups[place]]] = True
-                    room -= sizes[place]
-        # A picture that is filed under two classes must not be on both sides either.
-        mixed = np.isin(duplicates, duplicates[(names != "") & ~held_out])
-        return cls(labels, held_out & ~mixed)
+    """Marks the images to judge on. A class with all its images among them is hidden."""
 
     @property
     def shown(self) -> list[str | None]:
         """The labels that training may see."""
         return [None if out else y for y, out in zip(self.labels, self.held_out, strict=True)]
-
-    @property
-    def set_aside(self) -> np.ndarray:
-        """Marks the held-out images of shown classes. They stand for those yet to arrive."""
-        shown = set(self.shown)
-        return self.held_out & np.array([label in shown for label in self.labels])
 
     def judge(self, found: Fit) -> dict[str, float | None]:
         """Return mean per-class recall in percent, for a fit to the `shown` labels."""

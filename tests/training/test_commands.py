@@ -53,7 +53,7 @@ def test_ctrl_c_and_kill_9_end_with_the_result_of_an_unbroken_run(full_run, tmp_
 
     for stage, stop in (("last_block", signal.SIGINT), ("prompts", signal.SIGKILL)):
         service = start(*command, "--checkpoint-seconds", 0)
-        eventually((tmp_path / "run" / f"checkpoint-{stage}.safetensors").exists)
+        eventually((tmp_path / "run" / f"checkpoint-trial-{stage}.safetensors").exists)
         service.process.send_signal(stop)
         assert service.process.wait(60) != 0 and "Traceback" not in service.log
     assert "Resuming stage last_block after step" in service.log

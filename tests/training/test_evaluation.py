@@ -11,7 +11,7 @@ from tiny_backbone import draw_classes
 from sptnet.formats.datasets import list_examples
 from sptnet.training.evaluation import auroc, measure
 from sptnet.training.splits import write_split
-from sptnet.training.trial import Trial
+from sptnet.training.trial import draw_held_out
 
 
 def test_the_scores_of_a_case_counted_by_hand():
@@ -59,17 +59,18 @@ def test_the_long_tailed_split_has_rho_known_images_for_each_new_one(tmp_path):
 def test_a_trial_keeps_duplicates_together_and_something_to_learn_from(rows):
     labels, groups = [label for label, _ in rows], np.array([group for _, group in rows])
 
-    trial = Trial.draw(labels, groups, seed=0)
+    aside, hidden = draw_held_out(labels, groups, seed=0)
 
-    shown = np.array([label is not None for label in trial.shown])
-    assert not set(groups[shown]) & set(groups[trial.held_out])
-    assert all(labels[row] for row in np.flatnonzero(trial.held_out))
-    assert shown.any() == any(labels)
+    labelled = np.array([label is not None for label in labels])
+    for held_out in (aside, aside | hidden):
+        assert not set(groups[labelled & ~held_out]) & set(groups[held_out])
+        assert labelled[held_out].all() and (labelled & ~held_out).any() == labelled.any()
 
 
 def test_a_trial_hides_whole_classes_and_a_part_of_each_other():
-    labels = [name for name in "abcdefghij" for _ in range(10)]
+    labels = [name for name in "abcdefghij" for _ in range(8)]
 
-    trial = Trial.draw(labels, np.arange(100), seed=0)
+    aside, hidden = draw_held_out(labels, np.arange(80), seed=0)
 
-    assert sorted(trial.held_out.reshape(10, 10).sum(axis=1)) == [2] * 8 + [10] * 2
+    assert aside.reshape(10, 8).sum(axis=1).tolist() == [2] * 10
+    assert sorted(hidden.reshape(10, 8).sum(axis=1)) == [0] * 8 + [8] * 2

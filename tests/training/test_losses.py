@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from sptnet.training.losses import TERMS, loss_terms
 from sptnet.training.settings import LossSettings
 
-SETTINGS = LossSettings(0.3, 1.5, 2.5, None, 0.8, 0.2, 0.1, contrast_weight=1, consensus_weight=0.4)
+SETTINGS = LossSettings(0.3, 1.5, 2.5, None, 0.8, 0.2, 0.1, contrast_weight=1, cluster_weight=0.4)
 TEACHER = 0.05
 PRIOR = [0.6, 0.3, 0.1]
 
@@ -46,7 +46,7 @@ def by_hand(cosines, projections, labels, groups):
         "instance_contrast": 0.7 * contrast(points, views, lambda a, b: a == b, 0.8),
         "prior": 0.7 * 1.5 * sum(q * math.log(q / r) for q, r in zip(average, PRIOR, strict=True)),
         "tail": 0.7 * 2.5 * (math.log(3) + sum(q * math.log(q) for q in average)),
-        "consensus": 0.4 * mean(-math.log(student[v][groups[v[1]]]) for v in views if v[1]),
+        "cluster": 0.4 * mean(-math.log(student[v][groups[v[1]]]) for v in views if v[1]),
         "classification": 0.3 * classified,
         "class_contrast": 0.3
         * contrast(points, labelled, lambda a, b: labels[a] == labels[b], 0.2),
@@ -60,13 +60,10 @@ def test_each_term_has_the_value_worked_out_by_hand(labels):
     projections = normalize(torch.randn(2, len(labels), 4, generator=generator), dim=-1)
 
     groups = [-1, 2, 0, 1, 1][: len(labels)]
-    padded, prior = (
-        torch.cat([cosines, torch.ones(2, len(labels), 1)], 2),
-        torch.tensor([*PRIOR, 0]),
-    )
+    prior = torch.tensor(PRIOR)
 
     terms = loss_terms(
-        padded, projections, torch.tensor(labels), torch.tensor(groups), prior, TEACHER, SETTINGS
+        cosines, projections, torch.tensor(labels), torch.tensor(groups), prior, TEACHER, SETTINGS
     )
 
     found = dict(zip(TERMS, terms.tolist(), strict=True))

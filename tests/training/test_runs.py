@@ -14,6 +14,7 @@ from tiny_backbone import draw_classes, tiny_machine
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
+from sptnet.training.lesson import Lesson
 from sptnet.training.run import train, train_examples
 from sptnet.training.trial import Trial
 
@@ -64,23 +65,29 @@ def test_images_that_the_scratch_space_cannot_hold_are_still_embedded(again):
     assert_embeddings_are_the_encoders(again(scratch_gigabytes=40 * 3 * 48 * 48e-9))
 
 
-def test_hidden_classes_are_back_in_the_final_catalog(full_run):
-    seen = {y for (_, y), out in zip(full_run.examples, full_run.held_out, strict=True) if not out}
-    catalog = full_run.fit(full_run.embeddings(full_run.best_stage)).catalog
+def test_only_the_final_pass_sees_every_class_and_no_pass_sees_the_held_out_images(
+    again, monkeypatch
+):
+    passes, plan = [], Lesson.plan
 
-    assert len(seen - {None}) == 3
-    assert [info.name for info in catalog.classes if info.known] == [f"class-{n}" for n in range(4)]
+    def spy(embeddings, labels, start, places, settings):
+        passes.append((np.array(labels), places))
+        return plan(embeddings, labels, start, places, settings)
+
+    monkeypatch.setattr(Lesson, "plan", spy)
+    verdicts = iter([50, 60, 55])
+    monkeypatch.setattr(Trial, "judge", lambda *_: {"all": next(verdicts)})
+
+    run = again()
+
+    assert run.best_stage == "last_block" and run.held_out.sum() == 12
+    assert [len(set(labels) - {None}) for labels, _ in passes] == [3, 3, 4]
+    assert not any(run.held_out[places].any() for _, places in passes)
+    assert not any(labels[run.held_out].any() for labels, _ in passes[:2])
 
 
-def test_held_out_labels_do_not_reach_training(again, full_run, monkeypatch):
-    trial = Trial([label for _, label in full_run.examples], full_run.held_out)
-    wrong = list(full_run.examples)
-    for row in np.flatnonzero(trial.held_out):
-        label = next(filter(None, trial.shown)) if trial.set_aside[row] else f"other-{row % 2}"
-        wrong[row] = Example(wrong[row].path, label)
-    monkeypatch.setattr(Trial, "draw", lambda labels, *_: Trial(labels, full_run.held_out))
-
-    assert np.array_equal(again(wrong).embeddings("prompts"), full_run.embeddings("prompts"))
+def test_a_tie_goes_to_the_earlier_stage(full_run):
+    assert full_run.scores["frozen"]["all"] == 100 and full_run.best_stage == "frozen"
 
 
 def test_a_stage_that_does_harm_is_not_the_best(again, full_run):
@@ -142,7 +149,7 @@ def test_the_report_and_the_labels_tell_what_is_wrong_with_the_data(full_run, tm
     shutil.copy(labelled / "class-2" / "2-003.png", labelled / "class-2" / "twin.png")
     (labelled / "class-3").rename(labelled / "=<script>alert(1)")
     (unlabelled / "cut.png").write_bytes((labelled / "class-2" / "twin.png").read_bytes()[:200])
-    settings = replace(full_run.settings, preset="fast")
+    settings = replace(full_run.settings, preset="fast", judge=False)
 
     run = train(labelled, unlabelled, tmp_path / "run", settings, tiny_machine(tmp_path))
 

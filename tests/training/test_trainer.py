@@ -56,12 +56,12 @@ def test_a_stage_shorter_than_a_turn_still_gives_the_model_one():
 @pytest.mark.parametrize(("momentum", "kept"), [(0.5, 0.5), (1.0, 1.0), (0.0, 0.0)])
 def test_the_prior_keeps_its_momentum_over_an_epoch(rig, momentum, kept):
     settings = replace(rig.settings, loss=replace(rig.settings.loss, prior_momentum=momentum))
-    # Of two equal classes, the second is never predicted. The third is padding.
+    # Of two equal classes, the second is never predicted.
     lesson = replace(
         rig.lesson,
-        groups=torch.zeros_like(rig.lesson.groups[:1]),
-        priors=torch.tensor([[0.2, 0.8, 0]]),
-        prototypes=rig.lesson.prototypes[:1, [0, 0, 1]],
+        groups=torch.zeros_like(rig.lesson.groups),
+        prior=torch.tensor([0.2, 0.8]),
+        prototypes=rig.lesson.prototypes[[0, 0]],
     )
     trainer, _ = replace(rig, lesson=lesson, settings=settings).ours("warm-up", CPU, "float32")
     trainer.schedule = replace(trainer.schedule, rate=0)
@@ -70,7 +70,7 @@ def test_the_prior_keeps_its_momentum_over_an_epoch(rig, momentum, kept):
         trainer.step()
         trainer.end_round()
 
-    assert trainer.priors[0].tolist() == pytest.approx([1 - 0.8 * kept, 0.8 * kept, 0], abs=1e-4)
+    assert trainer.prior.tolist() == pytest.approx([1 - 0.8 * kept, 0.8 * kept], abs=1e-4)
 
 
 def test_bfloat16_steps_agree_with_float32(rig, monkeypatch):

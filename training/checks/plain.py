@@ -56,8 +56,8 @@ class PlainTrainer:
         places = lesson.draw(self._settings.batch_size, None, self._generator)
         views = [self._view(self._pictures[place]) for place in places.flatten().tolist()]
         features = self._encoder.vit(torch.stack(views).to(device) + self._encoder.prompt_image())
-        cosines, projections = self._head(features.unflatten(0, (2, -1)), 0)
-        groups, prior = lesson.groups[0, places[0]].to(device), lesson.priors[0].to(device)
+        cosines, projections = self._head(features.unflatten(0, (2, -1)))
+        groups, prior = lesson.groups[places[0]].to(device), lesson.prior.to(device)
         labels = torch.where(lesson.labelled[places[0]].to(device), groups, -1)
         loss = loss_terms(
             cosines, projections, labels, groups, prior, 0.05, self._settings.loss

@@ -16,7 +16,7 @@ from sptnet.formats.images import decode
 from sptnet.training.backbone import load_encoder
 from sptnet.training.cache import Cache
 from sptnet.training.checks.plain import PlainTrainer
-from sptnet.training.encoder import GLIMPSES, Encoder
+from sptnet.training.encoder import Encoder
 from sptnet.training.features import Features, Images
 from sptnet.training.lesson import Lesson
 from sptnet.training.machine import native_precision
@@ -50,12 +50,12 @@ class Rig:
         chosen = [examples[row] for row in drawn[: 2 * settings.batch_size].tolist()]
         encoder, images = load_encoder(settings), Images([path for path, _ in chosen])
         features = Features(encoder.to(device), native_precision(device), Cache(folder, 0))
-        glimpses = {row: torch.zeros(GLIMPSES, encoder.vit.embed_dim) for row in images.digests}
-        found = features.embed(images, list(images.digests), None, glimpses)
+        found = features.embed(images, list(images.digests))
         rows = sorted(found)
         labels = [chosen[row].label if place % 2 == 0 else None for place, row in enumerate(rows)]
-        tables = (np.stack([table[row].numpy() for row in rows]) for table in (found, glimpses))
-        lesson = Lesson.plan(next(tables), next(tables), labels, fit, settings)
+        embeddings = np.stack([found[row].numpy() for row in rows])
+        start = fit(embeddings, labels, settings.discovery)
+        lesson = Lesson.plan(embeddings, labels, start, np.arange(len(rows)), settings)
         return cls(encoder.cpu(), images, rows, lesson, settings, folder)
 
     def ours(self, kind: str, device: torch.device, precision: str) -> tuple[Trainer, Encoder]:
