@@ -26,7 +26,7 @@ from sptnet.discovery.vectors import dots, lift, unit
 
 Random = np.random.Generator
 Task = tuple[Graph, np.ndarray]
-HIDDEN = (48, 24)
+HIDDEN = (64, 32)
 MOST_POINTS = 7000
 BATCH = 512
 
@@ -45,7 +45,7 @@ def draw_counts(sizes: np.ndarray, known: int, random: Random) -> tuple[np.ndarr
     mixed = np.where(random.random(count) < 0.3, 0, 0.5)
     share = [0.5, random.uniform(0.1, 0.8), 0, mixed][random.choice(4, p=[0.55, 0.2, 0.12, 0.13])]
     is_known, seen = np.arange(count) < known, np.ones(count)
-    stage = random.choice(["whole", "rare", "under way", "known only"], p=[0.3, 0.3, 0.32, 0.08])
+    stage = random.choice(["whole", "rare", "under way", "known only"], p=[0.26, 0.3, 0.28, 0.16])
     if stage == "rare":
         seen[known:] = log_uniform(random, 0.04, 0.4)
     if stage == "under way":
@@ -146,7 +146,7 @@ def collect(task: Task, weights: Weights | None, random: Random) -> list[tuple[n
 
 def train(met: list[tuple[np.ndarray, ...]], steps: int, random: Random) -> Weights:
     evidence, targets, importance = (np.concatenate(column) for column in zip(*met, strict=True))
-    low, high = np.quantile(evidence[::5], [0.001, 0.999], axis=0).astype(np.float32)
+    low, high = np.quantile(evidence[::5], [0.0002, 0.9998], axis=0).astype(np.float32)
     evidence = evidence.clip(low, high)
     mean, scale = evidence.mean(axis=0), evidence.std(axis=0) + 1e-3
     inputs, wanted = torch.tensor((evidence - mean) / scale), torch.tensor(targets)
@@ -156,7 +156,7 @@ def train(met: list[tuple[np.ndarray, ...]], steps: int, random: Random) -> Weig
 
     layers = [torch.nn.Linear(*io) for io in zip((len(mean), *HIDDEN), (*HIDDEN, 1), strict=True)]
     network = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.ReLU(), layers[2])
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.03, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
     batches = random.choice(len(targets), (steps, BATCH), p=importance / importance.sum())
     for rows in torch.tensor(batches):
@@ -181,8 +181,8 @@ def main() -> None:
     )
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tasks", type=int, default=250, help="for each set")
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--tasks", type=int, default=350, help="for each set")
+    parser.add_argument("--steps", type=int, default=40_000)
     args = parser.parse_args()
     random = np.random.default_rng(0)
     torch.manual_seed(0)
@@ -194,10 +194,10 @@ def main() -> None:
         for source in [*sets, made_up_classes(random)]
     )
     tasks = [task for task in drawn if task]
-    weights = None
-    for share, steps in ((0.05, 2000), (0.2, 3000), (1, args.steps)):
+    weights, met = None, []
+    for share, steps in ((0.04, 2000), (0.2, 4000), (1, args.steps)):
         chosen = tasks[: max(1, int(share * len(tasks)))]
-        met = [batch for task in chosen for batch in collect(task, weights, random)]
+        met = met[::2] + [batch for task in chosen for batch in collect(task, weights, random)]
         weights = train(met, min(steps, args.steps), random)
         print(f"Learnt from {sum(len(batch[1]) for batch in met):,} pairs in {len(chosen)} tasks")
     args.out.write_bytes(pack("judge", weights, {}))

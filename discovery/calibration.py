@@ -2,17 +2,21 @@
 
 import numpy as np
 
-from sptnet.discovery.model import familiarity_cues
+from sptnet.discovery.model import familiar_chance, familiarity_cues
 from sptnet.discovery.vectors import sigmoid, softmax
 
 _QUANTILES = np.linspace(0, 1, 201)
 _NEWTON_STEPS = 8
 _USUAL_SHARPNESS = 20.0
-# Of how many images the running share of strangers is worth, when new images revise it.
-_STRANGER_MEMORY = 300
+_USUAL_LOG_ODDS = 2.0
+_USUAL_POOR_FITS = 0.035
+_STRANGERS_PER_POOR_FIT = 2.0
+# How many images the earlier trust is worth, when new ones revise it.
+_TRUST_MEMORY = 100
+_LEAST_TRUST, _MOST_TRUST = -2.0, 5.0
 
 
-def typical_similarities(best: np.ndarray) -> np.ndarray:
+def typical_fits(best: np.ndarray) -> np.ndarray:
     """Return quantiles that hold for the next image, which a few samples would put too high."""
     quantiles = np.quantile(best, _QUANTILES, method="weibull")
     beyond = (1 / (len(best) + 1)) / np.maximum(_QUANTILES, 1e-3)
@@ -49,10 +53,18 @@ def fit_familiarity(similarities: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return weights
 
 
-def revise_stranger_share(share: float, log_ratios: np.ndarray) -> float:
-    """Re-estimate the share of images without a class, by EM on images not yet learnt from."""
-    revised = share
-    for _ in range(20):
-        strangers = sigmoid(np.log(revised / (1 - revised)) - log_ratios).sum()
-        revised = (strangers + _STRANGER_MEMORY * share) / (len(log_ratios) + _STRANGER_MEMORY)
-    return float(np.clip(revised, 0.005, 0.9))
+def revise_trust(trust: float, log_ratios: np.ndarray, moved_out: float) -> float:
+    """Set the odds of having a class so that doubt matches the strangers among recent answers.
+
+    `log_ratios` belong to the images that were answered with a known class since last time.
+    Strangers show in two ways: they fit poorly at once, and re-discovery later moves them out.
+    """
+    if not len(log_ratios):
+        return trust
+    poor_fits = (sigmoid(-log_ratios - _USUAL_LOG_ODDS) - _USUAL_POOR_FITS).sum()
+    expected = 1 - familiar_chance(log_ratios, trust).mean()
+    strangers = moved_out + _STRANGERS_PER_POOR_FIT * poor_fits + _TRUST_MEMORY * expected
+    share = np.clip(strangers / (len(log_ratios) + _TRUST_MEMORY), 0.01, 0.7)
+    trials = np.linspace(_LEAST_TRUST, _MOST_TRUST, 25)
+    chances = familiar_chance(log_ratios[:, None], trials).mean(axis=0)
+    return float(np.interp(1 - share, chances, trials))

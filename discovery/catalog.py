@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sptnet.discovery.inputs import as_embeddings
-from sptnet.discovery.model import Model, familiarity_cues
+from sptnet.discovery.model import Model, familiar_chance, familiarity_cues
 from sptnet.discovery.packing import pack, unpack
 from sptnet.discovery.priors import prior_logits
 from sptnet.discovery.settings import DiscoverySettings
-from sptnet.discovery.vectors import blocks, sigmoid, softmax, top_columns
+from sptnet.discovery.vectors import blocks, softmax, top_columns
 from sptnet.formats.errors import UserError
 
 NOVEL = -1
@@ -53,6 +53,8 @@ class Catalog:
     """The priors have counted the samples up to this key."""
     settings: DiscoverySettings
     model: Model
+    trial_keys: np.ndarray
+    """The labelled samples that a tuned network has not learnt from. Empty if it was not tuned."""
 
     @property
     def dim(self) -> int:
@@ -100,17 +102,15 @@ class Catalog:
         # Matrix products round differently by batch size. Double precision hides that.
         model = self.model
         projected = model.project(embeddings.astype(np.float64))
-        similarities = model.similarities(projected, len(self.classes))
-        logits = model.sharpness * similarities + prior_logits(
-            self.priors, self.settings.tail_weight
-        )
+        similarities, fits = model.compare(model.cosines(projected), len(self.classes))
+        offsets = prior_logits(self.priors, self.settings.tail_weight)
+        logits = model.sharpness * similarities + offsets
         order = top_columns(logits, CANDIDATES)
         cues = familiarity_cues(similarities)
-        familiar = sigmoid(cues @ model.familiarity + np.log(1 / model.stranger_share - 1))
-        scores = (np.take_along_axis(softmax(logits), order, axis=1) * familiar[:, None]).astype(
-            np.float32
-        )
-        novelty = model.novelty(cues[:, 0])
+        familiar = familiar_chance(cues @ model.familiarity, model.trust)
+        chances = softmax(logits) * familiar[:, None]
+        scores = np.take_along_axis(chances, order, axis=1).astype(np.float32)
+        novelty = model.novelty(fits)
         novel = novelty > 1 - self.settings.false_novel_rate
         class_ids = np.where(novel, NOVEL, self.ids[order[:, 0]])
         return class_ids, scores[:, 0], novelty.astype(np.float32), self.ids[order], scores
@@ -144,7 +144,8 @@ class Catalog:
             "counted_key": self.counted_key,
             "settings": asdict(self.settings),
         }
-        return pack("catalog", {"priors": self.priors, **asdict(self.model)}, fields)
+        arrays = {"priors": self.priors, "trial_keys": self.trial_keys, **asdict(self.model)}
+        return pack("catalog", arrays, fields)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Catalog":
@@ -155,6 +156,7 @@ class Catalog:
             aliases=dict(fields["aliases"]),
             next_id=fields["next_id"],
             priors=arrays.pop("priors"),
+            trial_keys=arrays.pop("trial_keys"),
             counted_key=fields["counted_key"],
             settings=DiscoverySettings(**fields["settings"]),
             model=Model(**arrays),

@@ -5,7 +5,13 @@ from scipy.sparse import csr_array
 
 from sptnet.discovery.evidence import Clusters, Pairs
 from sptnet.discovery.graph import Graph
-from sptnet.discovery.groups import cosines_to_groups, group_sizes, group_sums, majority
+from sptnet.discovery.groups import (
+    cosines_to_groups,
+    group_medians,
+    group_sizes,
+    group_sums,
+    majority,
+)
 from sptnet.discovery.judge import join_scores, shipped_weights
 from sptnet.discovery.linkage import agglomerate
 
@@ -14,8 +20,9 @@ _HABIT_APART = 0.7
 # A cluster far under the usual size that almost joined another is a leftover, not a rare class.
 _LEFTOVER_SIZE = 0.3
 _LEFTOVER_SCORE = -2.0
-_VOTE_WORTH = 0.25
-_TAIL_WORTH = 0.06
+_ISOLATION = 1.2
+_VOTE_WORTH = 0.2
+_TAIL_WORTH = 0.04
 
 
 def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
@@ -42,9 +49,9 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
 def polish(
     graph: Graph, projected: np.ndarray, clusters: np.ndarray, tail_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Move each free point to the cluster that its mean and the neighbours' votes speak for.
+    """Choose for each point the cluster that its mean and the neighbours' votes speak for.
 
-    Return the clusters, and each point's cosine to the rest of its cluster.
+    Return the choices, those of anchors too, and each point's cosine to the rest of its choice.
     """
     count, inside = int(clusters.max()) + 1, np.flatnonzero(clusters >= 0)
     moved, fits = clusters.copy(), np.zeros(len(clusters), np.float32)
@@ -60,7 +67,21 @@ def polish(
     for rows, cosines in cosines_to_groups(projected, clusters, sums):
         moved[rows] = (cosines + votes[rows].toarray() + relief).argmax(axis=1)
         fits[rows] = cosines[np.arange(len(cosines)), moved[rows]]
-    return np.where(graph.anchors >= 0, graph.anchors, moved), fits
+    return moved, fits
+
+
+def relative_fits(fits: np.ndarray, clusters: np.ndarray, usual: float) -> np.ndarray:
+    """Measure the fits in a loose cluster by its own members, unless it hardly hangs together."""
+    medians = group_medians(fits, clusters)
+    looseness = np.where(medians > usual / 2, (1 - medians) / (1 - usual + 1e-6), 1)
+    return 1 - (1 - fits) / looseness.clip(1)
+
+
+def isolated(graph: Graph, clusters: np.ndarray, company: int) -> np.ndarray:
+    """Mark the points whose `company` nearest neighbours are not as near as is usual."""
+    reach = 1 - graph.cosines[:, :company][:, -1]
+    usual = np.median(reach[graph.anchors >= 0]) if graph.anchored else np.inf
+    return reach > _ISOLATION * np.minimum(group_medians(reach, clusters), usual)
 
 
 def dissolve_small(clusters: np.ndarray, anchored: int, smallest: int) -> np.ndarray:

@@ -16,7 +16,7 @@ _SIZE, _ANCHORS, _ANCHOR_LINKS, _REMOTENESS, _INNER_LINKS, _CUES = range(6)
 # A pair is judged only if its links come to this share of the guest's strongest pair's.
 _WORTH_JUDGING = 0.2
 _TINY = 1e-4
-CIRCUMSTANCES = 7
+CIRCUMSTANCES = 8
 """The last columns of the evidence describe the whole graph."""
 
 
@@ -159,6 +159,7 @@ class Clusters:
         sizes = self.sizes[: max(self.anchored, 1)]
         return [
             np.sqrt(self._labelled_share()),
+            np.log(self.graph.starved + 0.01),
             np.log(sizes).mean(),
             np.log(sizes).std(),
             np.log(self._unfamiliar_mass().sum() / sizes.sum() + 0.02),

@@ -8,14 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.groups import group_sizes
+from sptnet.discovery.identity import discovered_class
 from sptnet.discovery.inputs import as_embeddings, as_names
 from sptnet.discovery.learning import blank_model
 from sptnet.discovery.rediscover import rediscover, refit
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.settings import DiscoverySettings
-from sptnet.discovery.vectors import rank_in_group
+from sptnet.discovery.vectors import evenly, rank_in_group
 
 _DEFAULTS = DiscoverySettings()
+_FIRST_PASS = 10_000
+_MOST_TRIAL_KEYS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,44 +31,64 @@ class Fit:
 
 
 def fit(
-    embeddings: ArrayLike, labels: Iterable[Any], settings: DiscoverySettings = _DEFAULTS
+    embeddings: ArrayLike,
+    labels: Iterable[Any],
+    settings: DiscoverySettings = _DEFAULTS,
+    held_out: ArrayLike | None = None,
 ) -> Fit:
-    """Learn the labelled classes, and find the others among the rows whose label is None."""
+    """Learn the labelled classes, and find the others among the rows whose label is None.
+
+    A network fits the images that it was tuned on better than new ones. If it was tuned on these,
+    mark in `held_out` the labelled rows that it did not learn from: they set what counts as novel.
+    """
     table = as_embeddings(embeddings)
     names = as_names(labels, len(table))
     ids = {name: i for i, name in enumerate(sorted({name for name in names if name}))}
     groups = np.array([ids[name] if name else NOVEL for name in names])
-    pinned = groups != NOVEL
-    # Keys follow a shuffle, so that nothing depends on how the caller sorted the rows.
-    order = np.random.default_rng(0).permutation(len(table))
-    samples = Samples(np.argsort(order) - len(table), table, groups, pinned, np.ones(len(table)))
+    pinned, keys = groups != NOVEL, np.arange(-len(table), 0)
+    samples = Samples(keys, table, groups, pinned, np.ones(len(table)))
+    trial = pinned & np.asarray(False if held_out is None else held_out, dtype=bool)
+    trial_keys = evenly(keys[trial], _MOST_TRIAL_KEYS)
 
-    catalog = _first_catalog(ids, samples.take(pinned), settings)
-    waiting = order[~pinned[order]]
-    for seen in _growing(len(waiting)):
-        rows = np.concatenate([np.flatnonzero(pinned), waiting[:seen]])
-        found = rediscover(catalog, replace(samples, class_ids=groups).take(rows))
-        catalog, groups[rows] = found.catalog, found.class_ids
-        groups[waiting[seen:]] = catalog.assign(table[waiting[seen:]]).class_ids
-    counts = np.bincount(catalog.positions(groups) + 1, minlength=len(catalog.ids) + 1)[1:]
-    catalog = replace(catalog, version=1, priors=counts / counts.sum())
-
-    ranks = rank_in_group(groups, samples.keys - len(table) * pinned)
-    kept = np.sort(np.argsort(ranks, kind="stable")[: settings.memory_size // 2])
-    start = replace(samples, keys=np.arange(-len(table), 0), class_ids=groups)
-    return Fit(catalog, start.take(kept), groups)
-
-
-def _first_catalog(ids: dict[str, int], labelled: Samples, settings: DiscoverySettings) -> Catalog:
     classes = tuple(ClassInfo(i, name, known=True) for name, i in ids.items())
-    priors = np.bincount(labelled.class_ids) / len(labelled)
-    blank = blank_model(labelled.embeddings.shape[1])
-    return refit(Catalog(0, classes, {}, len(ids), priors, 0, settings, blank), labelled)
+    priors, model = np.full(len(ids), 1 / len(ids)), blank_model(table.shape[1])
+    catalog = Catalog(0, classes, {}, len(ids), priors, 0, settings, model, trial_keys)
+    catalog = refit(_with_priors(catalog, groups), samples.take(pinned))
+
+    shuffled = np.random.default_rng(0).permutation(len(table))
+    waiting = shuffled[~pinned[shuffled]]
+    for seen in _passes(len(waiting)):
+        rows = np.sort(np.concatenate([np.flatnonzero(pinned), waiting[:seen]]))
+        found = rediscover(catalog, replace(samples, class_ids=groups).take(rows))
+        groups[rows] = found.class_ids
+        catalog = _with_priors(found.catalog, found.class_ids)
+        groups[waiting[seen:]] = catalog.assign(table[waiting[seen:]]).class_ids
+    catalog, groups = _renumbered(catalog, groups)
+
+    turns = shuffled - len(table) * (pinned + np.isin(keys, trial_keys).astype(int))
+    kept = np.argsort(rank_in_group(groups, turns), kind="stable")[: settings.memory_size // 2]
+    return Fit(catalog, replace(samples, class_ids=groups).take(np.sort(kept)), groups)
 
 
-def _growing(rows: int) -> list[int]:
-    """Say how many unlabelled rows each pass takes."""
-    return [] if not rows else [rows]
+def _passes(rows: int) -> list[int]:
+    """Say how many unlabelled rows each pass takes. A later pass works in a better space."""
+    return [min(rows, _FIRST_PASS), rows] if rows else []
+
+
+def _with_priors(catalog: Catalog, class_ids: np.ndarray) -> Catalog:
+    counts = group_sizes(catalog.positions(class_ids), len(catalog.classes)).clip(1)
+    return replace(catalog, priors=counts / counts.sum())
+
+
+def _renumbered(catalog: Catalog, class_ids: np.ndarray) -> tuple[Catalog, np.ndarray]:
+    """Leave no trace of the classes that only an earlier pass believed in."""
+    taken = {info.name for info in catalog.classes if info.known}
+    classes = tuple(
+        info if info.known else discovered_class(position, taken)
+        for position, info in enumerate(catalog.classes)
+    )
+    first = replace(catalog, version=1, classes=classes, aliases={}, next_id=len(classes))
+    return first, catalog.positions(class_ids)
 
 
 def discover(

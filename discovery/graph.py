@@ -24,7 +24,10 @@ class Graph:
     cosines: np.ndarray
     nearest_anchor: np.ndarray
     cues: np.ndarray
-    """How far each point is from its nearest anchor group, and how much further from the next."""
+    """For each point: its distance to the nearest anchor group, how much further the next is, and
+    how many anchors are near it, two steps deep. Each is relative to the anchors' own."""
+    starved: float
+    """How much more often free points than anchors have hardly an anchor among their neighbours."""
 
     @classmethod
     def of(
@@ -33,7 +36,16 @@ class Graph:
         """`projected` holds the same rows in the model's space, and `close` their neighbours."""
         points = graph_space(embeddings, anchors, close)
         neighbours, cosines = nearest_neighbours(points, _NEIGHBOURS)
-        return cls(points, anchors, neighbours, cosines, *_opinions(projected, anchors))
+        held = anchors >= 0
+        if not held.any():
+            return cls(points, anchors, neighbours, cosines, anchors, 0 * points[:, [0, 0, 0]], 1.0)
+        nearest, distance, lead = _opinions(projected, anchors)
+        company = held[neighbours].mean(axis=1, dtype=np.float32)
+        wider = company[neighbours].mean(axis=1)
+        cues = np.column_stack([distance, lead, np.sqrt(wider / (wider[held].mean() + 1e-3))])
+        lonely = company < 0.4 * company[held].mean()
+        starved = lonely[~held].sum() / max((~held).sum(), 1) - lonely[held].mean()
+        return cls(points, anchors, neighbours, cosines, nearest, cues.clip(-4, 4), max(starved, 0))
 
     @property
     def anchored(self) -> int:
@@ -56,14 +68,12 @@ def anchor_groups(projected: np.ndarray, classes: np.ndarray) -> tuple[np.ndarra
     return split_modes(projected, classes, _ANCHOR_GAP)
 
 
-def _opinions(projected: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _opinions(projected: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, ...]:
     held = anchors >= 0
-    if not held.any():
-        return anchors, np.zeros((len(anchors), 2), np.float32)
     sums = group_sums(projected, anchors, int(anchors.max()) + 1)
     parts = [best_two(table) for _, table in cosines_to_groups(projected, anchors, sums)]
     nearest, best, second = (np.concatenate(column) for column in zip(*parts, strict=True))
     distance = np.log(1.02 - best.clip(max=1))
     lead = np.log(1.02 - second.clip(max=1)) - distance
     distance = (distance - distance[held].mean()) / (distance[held].std() + 0.03)
-    return nearest, np.column_stack([distance, lead / (lead[held].mean() + 0.03)]).clip(-4, 4)
+    return nearest, distance, lead / (lead[held].mean() + 0.03)

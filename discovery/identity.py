@@ -10,6 +10,7 @@ from sptnet.discovery.groups import group_sizes, majority, members
 
 # Two parts of a class follow each other in time if one is later in this share of all pairs.
 _SUCCESSION = 0.85
+_FEWEST_PINS = 3
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class ClassEvent:
     name: str
     other_id: int | None = None
     """The survivor of a merge, or the parent of a split."""
+
+
+def discovered_class(class_id: int, taken: set[str]) -> ClassInfo:
+    name = f"new-{class_id}"
+    while name in taken:
+        name += "'"
+    return ClassInfo(class_id, name, known=False)
 
 
 def inherit(clusters: np.ndarray, groups: np.ndarray, anchor_owners: np.ndarray) -> np.ndarray:
@@ -68,6 +76,19 @@ def follow_drift(
     return revised
 
 
+def uphold_decisions(
+    choices: np.ndarray, groups: np.ndarray, corrected: np.ndarray, heirs: np.ndarray
+) -> np.ndarray:
+    """Give back to its class a cluster that stands where people pinned images to that class.
+
+    `choices` holds the cluster that each row would choose if it were free.
+    """
+    parents, _ = majority(choices, groups, len(heirs))
+    backing = corrected & (choices >= 0) & (np.append(parents, NOVEL)[choices] == groups)
+    backed = np.bincount(choices[backing], minlength=len(heirs)) >= _FEWEST_PINS
+    return np.where(backed & (heirs == NOVEL), parents, heirs)
+
+
 def revise_classes(
     catalog: Catalog, clusters: np.ndarray, groups: np.ndarray, heirs: np.ndarray
 ) -> tuple[Catalog, np.ndarray, list[ClassEvent]]:
@@ -80,10 +101,8 @@ def revise_classes(
     sizes = group_sizes(clusters, len(heirs))
     for cluster in np.flatnonzero(heirs == NOVEL).tolist():
         ids[cluster] = class_id = catalog.next_id + len(founded)
-        name = f"new-{class_id}"
-        while name in taken:
-            name += "'"
-        founded.append(ClassInfo(class_id, name, known=False))
+        founded.append(discovered_class(class_id, taken))
+        name = founded[-1].name
         if 2 * votes[cluster] > sizes[cluster] and parents[cluster] in heirs:
             events.append(ClassEvent("split", class_id, name, int(catalog.ids[parents[cluster]])))
         else:

@@ -16,12 +16,15 @@ Weights = Mapping[str, np.ndarray]
 WEIGHTS_FILE = "judge.safetensors"
 
 # When unsure, split: a polluted class is harder to mend, most of all a known one.
-_CAUTION = 0.95
-_ANCHOR_CAUTION = 0.35
+_CAUTION_SIZES = (1, 2, 5, 15, 40)
+_CAUTIONS = (-0.4, 0.3, 0.9, 1.0, 0.6)
+_ANCHOR_CAUTION = 0.45
+# Where no points are starved of anchors, there is little sign of any new class.
+_ANCHOR_EASE = 1.6
+_STARVED = (0.005, 0.025)
 # A fragment is of no use alone, so it joins on weaker evidence.
-_FRAGMENT_BONUS = 1.0
-_SHORTFALL_BONUS = 1.0
-_MOST_SHORTFALL = 2.0
+_SHORTFALL_BONUS = 1.4
+_MOST_SHORTFALL = 1.3
 
 
 @cache
@@ -42,6 +45,9 @@ def same_class_odds(weights: Weights, evidence: np.ndarray) -> np.ndarray:
 def join_scores(weights: Weights, clusters: Clusters, pairs: Pairs) -> np.ndarray:
     sizes = clusters.sizes[pairs.guest]
     shortfall = (clusters.usual_log_size() - np.log(sizes)).clip(0, _MOST_SHORTFALL)
-    scores = same_class_odds(weights, pairs.evidence) - _CAUTION
-    scores[pairs.host < clusters.anchored] -= _ANCHOR_CAUTION
-    return scores + _FRAGMENT_BONUS / np.sqrt(sizes) + _SHORTFALL_BONUS * shortfall
+    scores = same_class_odds(weights, pairs.evidence)
+    scores -= np.interp(sizes, _CAUTION_SIZES, _CAUTIONS)
+    scores += _SHORTFALL_BONUS * shortfall
+    to_anchors = np.interp(clusters.graph.starved, _STARVED, (_ANCHOR_EASE, -_ANCHOR_CAUTION))
+    scores[pairs.host < clusters.anchored] += to_anchors
+    return scores

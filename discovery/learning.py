@@ -1,20 +1,27 @@
 """Learning a model from unit embeddings whose classes are given."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sptnet.discovery.calibration import fit_familiarity, fit_sharpness, typical_similarities
+from sptnet.discovery.calibration import fit_familiarity, fit_sharpness, typical_fits
 from sptnet.discovery.groups import group_means, group_sizes
-from sptnet.discovery.model import Model, best_by_owner
-from sptnet.discovery.modes import split_modes
+from sptnet.discovery.model import Model
+from sptnet.discovery.modes import split_latest, split_modes
 from sptnet.discovery.space import class_residuals, height_above, whitener
-from sptnet.discovery.vectors import dots, evenly
+from sptnet.discovery.unseen import Unseen
+from sptnet.discovery.vectors import evenly, rank_in_group
 
 _MODE_GAP = 0.8
 _SHRINKAGE = 0.3
 _CALIBRATION_ROWS = 1000
-_FEWEST_TO_CALIBRATE = 3
+_FEWEST_TO_CALIBRATE = 2
+_FEWEST_PEERS = 30
+_BORDERLINE = 0.9
+_SPREAD_ROWS = 30
+# How many rows of usual spread every mode is thought to have beside its own.
+_SPREAD_DOUBT = 3
+_SPREAD_POWER = 0.65
 _MOST_EXEMPLARS = 500
 
 
@@ -26,110 +33,110 @@ def blank_model(dim: int) -> Model:
         height=np.array(1.0),
         prototypes=np.empty((0, dim), np.float32),
         owners=np.empty(0, np.int64),
+        gains=np.empty(0, np.float32),
+        spreads=np.empty(0, np.float32),
         typical=np.array([0.2, 1.0]),
         sharpness=np.array(20.0),
         familiarity=np.array([10.0, 0.0, -4.0]),
-        stranger_share=np.array(0.1),
+        trust=np.array(1.3),
     )
 
 
-def learn_model(
-    before: Model,
-    points: np.ndarray,
-    projected: np.ndarray,
-    groups: np.ndarray,
-    pinned: np.ndarray,
-    corrected: np.ndarray,
-    offsets: np.ndarray,
-) -> Model:
-    """Learn from rows that all have a class. A class without rows keeps its prototypes.
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """Rows to learn from, all of which have a class."""
 
-    `projected` holds the rows in the earlier model's space, `corrected` marks what people pinned
-    later on, and `offsets` are the classes' prior logits.
-    """
-    classes = len(offsets)
-    absent = ~np.isin(before.owners, groups)
+    keys: np.ndarray
+    points: np.ndarray
+    projected: np.ndarray
+    """The same rows in the earlier model's space."""
+    groups: np.ndarray
+    pinned: np.ndarray
+    corrected: np.ndarray
+    """Marks what people pinned after the start."""
+    trial: np.ndarray
+    """Marks the labelled rows that a tuned network has not learnt from."""
+
+
+def learn_model(before: Model, lesson: Lesson, offsets: np.ndarray) -> Model:
+    """A class without rows keeps its prototypes. `offsets` are the classes' prior logits."""
+    points, groups, classes = lesson.points, lesson.groups, len(offsets)
     if not len(points):
         return before
-    means = group_means(points, groups, classes)[np.unique(groups)]
+    absent, sizes = ~np.isin(before.owners, groups), group_sizes(groups, classes)
+    means = group_means(points, groups, classes)[sizes > 0]
     centre = np.vstack([means, before.prototypes[absent]]).mean(axis=0)
-    modes, owners = split_modes(projected, groups, _MODE_GAP)
+    modes, owners = split_modes(lesson.projected, groups, _MODE_GAP)
+    modes, owners = split_latest(lesson.projected, modes, owners, lesson.keys)
     projection = whitener(class_residuals(points, modes), _SHRINKAGE)
     whitened = (points - centre) @ projection
     height = height_above(whitened)
-
-    prototypes = group_means(points, modes, len(owners))
-    model = replace(before, centre=centre, projection=projection, height=np.array(height))
-    unseen = _Unseen(whitened, modes, owners, height, classes)
+    unseen = Unseen(whitened, modes, height)
+    gains, spreads = _gains_and_spreads(unseen, modes, sizes[owners])
+    model = replace(
+        before,
+        centre=centre,
+        projection=projection,
+        height=np.array(height),
+        prototypes=group_means(points, modes, len(owners)),
+        owners=owners,
+        gains=gains,
+        spreads=spreads,
+    )
+    model = _calibrated(model, unseen, lesson, offsets)
 
     # A correction that its class's prototypes would still get wrong becomes a prototype itself.
-    fixed = np.flatnonzero(corrected)[-_MOST_EXEMPLARS:]
-    fixed = fixed[unseen.similarities(fixed).argmax(axis=1) != groups[fixed]]
-    owners = np.concatenate([owners, groups[fixed], before.owners[absent]])
-    prototypes = np.vstack([prototypes, points[fixed], before.prototypes[absent]])
-    model = replace(model, prototypes=prototypes, owners=owners).with_owners(np.arange(classes))
-    return _calibrated(model, unseen, groups, pinned & ~corrected, pinned, offsets)
+    fixed = np.flatnonzero(lesson.corrected & (sizes[groups] > 1))[-_MOST_EXEMPLARS:]
+    similarities, fits = model.compare(unseen.cosines(fixed), classes)
+    missed = similarities.argmax(axis=1) != groups[fixed]
+    fixed = fixed[missed | (model.novelty(fits) > _BORDERLINE)]
+    plain = np.ones(len(fixed), np.float32)
+    return replace(
+        model,
+        prototypes=np.vstack([model.prototypes, points[fixed], before.prototypes[absent]]),
+        owners=np.concatenate([owners, groups[fixed], before.owners[absent]]),
+        gains=np.concatenate([gains, plain, before.gains[absent]]),
+        spreads=np.concatenate([spreads, plain, before.spreads[absent]]),
+    ).with_owners(np.arange(classes))
 
 
-class _Unseen:
-    """Scores rows as a model that was learnt without them would."""
+def _gains_and_spreads(
+    unseen: Unseen, modes: np.ndarray, class_sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    count, shuffled = len(class_sizes), np.random.default_rng(0).permutation(len(modes))
+    rows = np.flatnonzero(
+        (rank_in_group(modes, shuffled) < _SPREAD_ROWS) & (np.bincount(modes)[modes] > 1)
+    )
+    if not len(rows):
+        return np.ones(count, np.float32), np.ones(count, np.float32)
+    cosines = unseen.own_cosines(rows)
+    signal = max(float(np.median(cosines)), 0.5) ** 2
+    shrinking = np.sqrt(1 + (1 - signal) / signal / class_sizes)
+    gains = (shrinking / np.median(shrinking)).clip(1) ** 0.8
 
-    def __init__(
-        self,
-        whitened: np.ndarray,
-        modes: np.ndarray,
-        owners: np.ndarray,
-        height: float,
-        classes: int,
-    ) -> None:
-        self._whitened, self._modes = whitened, modes
-        self._owners, self._height, self._classes = owners, height, classes
-        self._means = group_means(whitened, modes, len(owners))
-        self._sizes = group_sizes(modes, len(owners)).astype(np.float32)
-
-    def similarities(self, rows: np.ndarray) -> np.ndarray:
-        """Take each row out of its prototype, and out of the scatter by Sherman-Morrison."""
-        points, modes = self._whitened[rows], self._modes[rows]
-        size = self._sizes[modes, None]
-        others = (self._means[modes] * size - points) / (size - 1).clip(1)
-        stretch = (points - self._means[modes]) * np.sqrt(size / (size - 1).clip(1))
-        stretch /= np.sqrt((1 - dots(stretch, stretch)).clip(0.05))[:, None]
-
-        own, lifted = (np.arange(len(rows)), modes), self._height**2
-        products, along = points @ self._means.T, stretch @ self._means.T
-        squares = np.tile(dots(self._means, self._means), (len(rows), 1))
-        products[own], along[own] = dots(points, others), dots(stretch, others)
-        squares[own] = dots(others, others)
-        reach = dots(points, stretch)[:, None]
-        lengths = (dots(points, points)[:, None] + reach**2 + lifted) * (
-            squares + along**2 + lifted
-        )
-        cosines = (products + reach * along + lifted) / np.sqrt(lengths)
-        return best_by_owner(cosines, self._owners, self._classes)
+    distances = np.log((1 - cosines * gains[modes[rows]]).clip(1e-4))
+    sums = np.bincount(modes[rows], distances - np.median(distances), count)
+    spreads = np.exp(_SPREAD_POWER * sums / (group_sizes(modes[rows], count) + _SPREAD_DOUBT))
+    return gains.astype(np.float32), spreads.astype(np.float32)
 
 
-def _calibrated(
-    model: Model,
-    unseen: _Unseen,
-    groups: np.ndarray,
-    labelled: np.ndarray,
-    pinned: np.ndarray,
-    offsets: np.ndarray,
-) -> Model:
-    """Calibrate on the starting labels. Corrections are the hard cases, and would mislead."""
-    usable = np.bincount(groups)[groups] > 1
-    rows = np.flatnonzero(usable & labelled)
-    if len(rows) < _FEWEST_TO_CALIBRATE:
-        rows = np.flatnonzero(usable)
-    if len(rows) < _FEWEST_TO_CALIBRATE:
+def _calibrated(model: Model, unseen: Unseen, lesson: Lesson, offsets: np.ndarray) -> Model:
+    """Calibrate on the fairest rows. Corrections are the hard cases, and would mislead."""
+    groups, classes = lesson.groups, len(offsets)
+    usable, labelled = np.bincount(groups)[groups] > 1, lesson.pinned & ~lesson.corrected
+    choices = (np.flatnonzero(usable & marks) for marks in (lesson.trial, labelled, usable))
+    rows = next((rows for rows in choices if len(rows) >= _FEWEST_TO_CALIBRATE), None)
+    if rows is None:
         return model
     rows = evenly(rows, _CALIBRATION_ROWS)
-    similarities = unseen.similarities(rows)
-    typical = typical_similarities(similarities.max(axis=1))
-    # A network that was tuned on the labelled images fits them better than it fits others.
-    peers = evenly(np.flatnonzero(~pinned & np.isin(groups, groups[rows])), _CALIBRATION_ROWS)
-    if len(peers) >= 50:
-        typical = np.minimum(typical, typical_similarities(unseen.similarities(peers).max(axis=1)))
+    cosines = unseen.cosines(rows)
+    similarities, fits = model.compare(cosines, classes)
+    typical = typical_fits(fits)
+    # The stream's images may fit less well than labelled ones, which somebody picked or tuned on.
+    peers = np.flatnonzero(~lesson.pinned & np.isin(groups, groups[labelled]))
+    if len(peers) >= _FEWEST_PEERS:
+        cosines = unseen.cosines(evenly(peers, _CALIBRATION_ROWS))
+        typical = np.minimum(typical, typical_fits(model.compare(cosines, classes)[1]))
     return replace(
         model,
         typical=typical,

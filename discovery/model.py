@@ -5,7 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from sptnet.discovery.vectors import best_two, lift, unit
+from sptnet.discovery.vectors import best_two, lift, sigmoid, unit
+
+# Real strangers are nearer to the classes than the hidden classes that calibration practises on.
+_TEMPER = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,14 +22,18 @@ class Model:
     """Means of unit embeddings, so that they outlive the projection."""
     owners: np.ndarray
     """The position of each prototype's class, in rising order."""
+    gains: np.ndarray
+    """Make up for the noise in a prototype of very few images, which lowers all its cosines."""
+    spreads: np.ndarray
+    """How far each prototype's images lie from it, where 1 is usual."""
     typical: np.ndarray
-    """Quantiles of the best similarity that an unseen image of a known class gets."""
+    """Quantiles of the fit of unseen known images: 1 less their distance, divided by the spread."""
     sharpness: np.ndarray
     """Turns similarities into logits."""
     familiarity: np.ndarray
     """Weights of best similarity, its lead and 1 in the log-likelihood ratio of having a class."""
-    stranger_share: np.ndarray
-    """The share of recent images near known classes that belonged to none of them."""
+    trust: np.ndarray
+    """The log-odds of having a class before looking. They fall while strangers keep arriving."""
 
     def project(self, embeddings: np.ndarray) -> np.ndarray:
         """Map embeddings to the sphere on which they are compared."""
@@ -34,19 +41,28 @@ class Model:
         projection = self._exact_projection if exact else self.projection
         return lift((unit(embeddings) - self.centre) @ projection, float(self.height))
 
-    def similarities(self, projected: np.ndarray, classes: int) -> np.ndarray:
-        directions = self._directions
-        return best_by_owner(projected @ directions.T, self.owners, classes)
+    def cosines(self, projected: np.ndarray) -> np.ndarray:
+        return projected @ self._directions.T
 
-    def novelty(self, best: np.ndarray) -> np.ndarray:
+    def compare(self, cosines: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's similarity to each class, and its fit to the nearest prototype."""
+        table = cosines * self.gains
+        if not len(self.owners):
+            return _best_by_owner(table, self.owners, classes), np.full(len(table), -1.0)
+        nearest = table.argmax(axis=1)
+        distances = (1 - table[np.arange(len(table)), nearest]) / self.spreads[nearest]
+        return _best_by_owner(table, self.owners, classes), 1 - distances
+
+    def novelty(self, fits: np.ndarray) -> np.ndarray:
         """Return the share of known images that fit their class better."""
-        return np.interp(best, self.typical, np.linspace(1, 0, len(self.typical)))
+        return np.interp(fits, self.typical, np.linspace(1, 0, len(self.typical)))
 
     def with_owners(self, positions: np.ndarray) -> "Model":
         """Hand each class's prototypes to its new position, or drop them if that is negative."""
         owners = positions[self.owners]
         kept = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
-        return replace(self, prototypes=self.prototypes[kept], owners=owners[kept])
+        columns = {name: getattr(self, name)[kept] for name in ("prototypes", "gains", "spreads")}
+        return replace(self, owners=owners[kept], **columns)
 
     @cached_property
     def _exact_projection(self) -> np.ndarray:
@@ -54,10 +70,11 @@ class Model:
 
     @cached_property
     def _directions(self) -> np.ndarray:
-        return lift((self.prototypes - self.centre) @ self.projection, float(self.height))
+        whitened = (self.prototypes - self.centre) @ self.projection
+        return lift(whitened, float(self.height))
 
 
-def best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.ndarray:
+def _best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.ndarray:
     """Reduce a column for each prototype to one for each class: -1 if it has no prototype."""
     turns = np.arange(len(owners)) - np.searchsorted(owners, owners)
     best = np.full((classes, len(table)), -1, table.dtype)
@@ -65,6 +82,10 @@ def best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.nda
         columns = np.flatnonzero(turns == turn)
         best[owners[columns]] = np.maximum(best[owners[columns]], table.T[columns])
     return np.ascontiguousarray(best.T)
+
+
+def familiar_chance(log_ratios: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
+    return sigmoid(_TEMPER * log_ratios + trust)
 
 
 def familiarity_cues(similarities: np.ndarray) -> np.ndarray:

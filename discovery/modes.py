@@ -3,10 +3,13 @@
 import numpy as np
 
 from sptnet.discovery.groups import group_means, group_sizes, group_sums
-from sptnet.discovery.vectors import dots
+from sptnet.discovery.vectors import dots, rank_in_group
 
 _LEVELS = 3
 _SMALLEST = 2
+_LATEST = 20
+# How many times more than by chance the newest rows' mean must have moved.
+_DRIFT = 3.0
 
 
 def split_modes(
@@ -27,6 +30,24 @@ def split_modes(
         rows = rows[apart]
     distinct = np.unique(codes[groups >= 0])
     return np.where(groups >= 0, np.searchsorted(distinct, codes), -1), distinct // 2**_LEVELS
+
+
+def split_latest(
+    points: np.ndarray, modes: np.ndarray, owners: np.ndarray, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give a mode's newest rows a mode of their own if they have drifted from the others."""
+    count = len(owners)
+    latest = (rank_in_group(modes, -keys) < _LATEST) & (keys > 0)
+    sizes = group_sizes(2 * modes + latest, 2 * count).reshape(count, 2)
+    means = group_means(points, 2 * modes + latest, 2 * count)
+    steps, chance = means[1::2] - means[::2], (1 / sizes.clip(1)).sum(axis=1)
+    explained = (sizes * dots(means, means).reshape(count, 2)).sum(axis=1)
+    within = (np.bincount(modes, dots(points, points)) - explained) / (sizes.sum(axis=1) - 2).clip(
+        1
+    )
+    drifted = (dots(steps, steps) > _DRIFT * chance * within) & (sizes.min(axis=1) >= _LATEST // 2)
+    distinct, modes = np.unique(2 * modes + (latest & drifted[modes]), return_inverse=True)
+    return modes, owners[distinct // 2]
 
 
 def _halve(points: np.ndarray, groups: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:

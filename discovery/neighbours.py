@@ -17,7 +17,7 @@ def nearest_neighbours(
     Points are dealt into k-means cells, and each is listed in the `reach` cells nearest to it.
     A point is compared with all that are listed in its own cell.
     """
-    count = min(count, len(points) - 1)
+    count = min(count, max(len(points) - 1, 0))
     rows = np.empty((len(points), count), np.int64)
     cosines = np.empty((len(points), count), np.float32)
     if count < 1:

@@ -4,25 +4,31 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sptnet.discovery.calibration import revise_stranger_share
+from sptnet.discovery.calibration import revise_trust
 from sptnet.discovery.catalog import NOVEL, Catalog
-from sptnet.discovery.clustering import dissolve_small, link, polish
+from sptnet.discovery.clustering import dissolve_small, isolated, link, polish, relative_fits
 from sptnet.discovery.graph import Graph, anchor_groups
-from sptnet.discovery.groups import group_medians, group_sizes
-from sptnet.discovery.identity import ClassEvent, follow_drift, inherit, revise_classes
-from sptnet.discovery.learning import learn_model
+from sptnet.discovery.groups import group_sizes, majority
+from sptnet.discovery.identity import (
+    ClassEvent,
+    follow_drift,
+    inherit,
+    revise_classes,
+    uphold_decisions,
+)
+from sptnet.discovery.learning import Lesson, learn_model
 from sptnet.discovery.model import familiarity_cues
 from sptnet.discovery.priors import prior_logits, update_priors
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.survey import Survey
 from sptnet.discovery.vectors import evenly, rank_in_group
-from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 
 __all__ = ["ClassEvent", "Rediscovery", "rediscover", "rediscovery_due", "refit"]
 
 # A sample that the clustering placed needs only this share of the false-novel rate to stay.
 _BENEFIT_OF_COMPANY = 0.1
 _INTACT = 0.9
+_TRUST_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +67,7 @@ def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     class_ids[rows] = np.append(ids, NOVEL)[clusters]
     groups = np.full(len(samples), NOVEL)
     groups[rows] = draft.positions(class_ids[rows])
-    share = _stranger_share(catalog, survey)
-    draft = _learnt(
-        replace(draft, model=replace(draft.model, stranger_share=share)), survey, groups
-    )
+    draft = _learnt(draft, survey, groups)
 
     # Samples that sat the clustering out keep their class, unless it has changed much.
     before = survey.groups[rows]
@@ -74,6 +77,7 @@ def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     unsure[rows] = False
     class_ids[unsure] = draft.assign(survey.points[unsure]).class_ids
     class_ids = np.where(samples.pinned, given, class_ids[survey.leaders])
+    draft = replace(draft, model=replace(draft.model, trust=_trust(catalog, survey, class_ids)))
     return Rediscovery(_counted(draft, samples, survey, class_ids), class_ids, events)
 
 
@@ -82,18 +86,24 @@ def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.nda
     groups, keys, projected = survey.groups[rows], survey.keys[rows], survey.projected[rows]
     anchors, owners = anchor_groups(projected, _held(catalog, groups, survey.pinned[rows]))
     settled = np.where(keys <= catalog.counted_key, groups, NOVEL)
-    smallest, rate = catalog.settings.min_class_size, catalog.settings.false_novel_rate
+    smallest = catalog.settings.min_class_size
 
     graph = Graph.of(survey.points[rows], projected, anchors, survey.close_among(rows))
     linked = link(graph, settled, smallest)
-    clusters, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
-    allowed = np.where(linked >= 0, _BENEFIT_OF_COMPANY * rate, rate)
-    # A class that is looser than the usual known one is measured by its own members.
-    looseness = (1 - group_medians(fits, clusters)) / (1 - np.median(catalog.model.typical) + 1e-6)
-    novelty = catalog.model.novelty(1 - (1 - fits) / looseness.clip(1))
-    strays = (novelty > 1 - allowed) & (anchors < 0)
-    clusters = dissolve_small(np.where(strays, NOVEL, clusters), len(owners), smallest)
-    return clusters, follow_drift(clusters, settled, keys, inherit(clusters, groups, owners))
+    choices, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
+    rate = catalog.settings.false_novel_rate * np.where(linked < 0, 1, _BENEFIT_OF_COMPANY)
+    poor = (
+        catalog.model.novelty(relative_fits(fits, choices, np.median(catalog.model.typical)))
+        > 1 - rate
+    )
+    free = np.where(poor & isolated(graph, choices, smallest), NOVEL, choices)
+    whole = np.where(anchors >= 0, anchors, free)
+    clusters = dissolve_small(whole, len(owners), smallest)
+    renumbered = majority(whole, clusters, int(linked.max()) + 2)[0]
+
+    heirs = inherit(clusters, groups, owners)
+    heirs = uphold_decisions(renumbered[choices], groups, survey.corrected[rows], heirs)
+    return clusters, follow_drift(clusters, settled, keys, heirs)
 
 
 def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarray:
@@ -110,28 +120,34 @@ def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarra
     return np.where(pinned | standing_in, groups, NOVEL)
 
 
-def _stranger_share(catalog: Catalog, survey: Survey) -> np.ndarray:
-    model = catalog.model
-    fresh = evenly(np.flatnonzero((survey.keys > catalog.counted_key) & survey.distinct), 2000)
-    similarities = model.similarities(survey.projected[fresh], len(catalog.classes))
-    known = np.array([info.known for info in catalog.classes])[similarities.argmax(axis=1)]
-    log_ratios = familiarity_cues(similarities[known]) @ model.familiarity
-    return np.array(revise_stranger_share(float(model.stranger_share), log_ratios))
+def _trust(catalog: Catalog, survey: Survey, class_ids: np.ndarray) -> np.ndarray:
+    """Revise the trust in known answers, by the old catalog's answers and what became of them."""
+    model, known = catalog.model, np.array([*(info.known for info in catalog.classes), False])
+    was, now = (
+        known[groups] & survey.distinct for groups in (survey.groups, catalog.positions(class_ids))
+    )
+    fresh = np.flatnonzero(was & (survey.keys > catalog.counted_key) & ~survey.pinned)
+    rows = evenly(fresh, _TRUST_ROWS)
+    cues = familiarity_cues(survey.similarities(catalog, rows))
+    moved_out = (was.sum() - now.sum()) * len(rows) / max(len(fresh), 1)
+    return np.array(revise_trust(float(model.trust), cues @ model.familiarity, moved_out))
 
 
 def _learnt(catalog: Catalog, survey: Survey, groups: np.ndarray) -> Catalog:
     rows = survey.working_rows(groups)
-    pinned = survey.pinned[rows]
-    model = learn_model(
-        catalog.model,
+    lesson = Lesson(
+        survey.keys[rows],
         survey.points[rows],
         survey.projected[rows],
         groups[rows],
-        pinned,
-        pinned & ((survey.keys[rows] > 0) | (survey.keys[rows] <= FIRST_EXAMPLE_KEY)),
-        prior_logits(catalog.priors, catalog.settings.tail_weight),
+        survey.pinned[rows],
+        survey.corrected[rows],
+        np.isin(survey.keys[rows], catalog.trial_keys),
     )
-    return replace(catalog, version=catalog.version + 1, model=model)
+    offsets = prior_logits(catalog.priors, catalog.settings.tail_weight)
+    return replace(
+        catalog, version=catalog.version + 1, model=learn_model(catalog.model, lesson, offsets)
+    )
 
 
 def _counted(catalog: Catalog, samples: Samples, survey: Survey, class_ids: np.ndarray) -> Catalog:

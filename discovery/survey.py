@@ -11,6 +11,7 @@ from sptnet.discovery.inputs import as_embeddings
 from sptnet.discovery.neighbours import close_neighbours
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.vectors import blocks, evenly, unit
+from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 
 # What one class brings to the work, so that a giant neither takes all the time nor sets the space.
 _MOST_MEMBERS, _MOST_PINNED, _MOST_WAITING = 500, 300, 300
@@ -25,6 +26,8 @@ class Survey:
     groups: np.ndarray
     """Each sample's position among the catalog's classes, or NOVEL."""
     pinned: np.ndarray
+    corrected: np.ndarray
+    """Marks what people pinned after the start."""
     leaders: np.ndarray
     close: np.ndarray
 
@@ -34,9 +37,10 @@ class Survey:
         projected = catalog.model.project(points)
         groups = catalog.positions(samples.class_ids)
         pinned = samples.pinned & (groups != NOVEL)
+        corrected = pinned & ((samples.keys > 0) | (samples.keys <= FIRST_EXAMPLE_KEY))
         close = close_neighbours(projected)
         leaders = burst_leaders(points, close, samples.keys, np.where(pinned, groups, NOVEL))
-        return cls(samples.keys, points, projected, groups, pinned, leaders, close)
+        return cls(samples.keys, points, projected, groups, pinned, corrected, leaders, close)
 
     @property
     def distinct(self) -> np.ndarray:
@@ -66,11 +70,10 @@ class Survey:
             picked += [evenly(rows[:-half], half), rows[-half:]]
         return by_age[np.sort(np.concatenate(picked))]
 
+    def similarities(self, catalog: Catalog, rows: np.ndarray) -> np.ndarray:
+        model = catalog.model
+        return model.compare(model.cosines(self.projected[rows]), len(catalog.classes))[0]
+
     def nearest_classes(self, catalog: Catalog, rows: np.ndarray) -> np.ndarray:
-        count = len(catalog.classes)
-        return np.concatenate(
-            [
-                catalog.model.similarities(self.projected[rows[part]], count).argmax(axis=1)
-                for part in blocks(len(rows), count)
-            ]
-        )
+        parts = blocks(len(rows), len(catalog.classes))
+        return np.concatenate([self.similarities(catalog, rows[p]).argmax(axis=1) for p in parts])

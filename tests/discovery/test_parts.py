@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from blobs import Blobs
+
+from sptnet.discovery.groups import cosines_to_groups, group_sums, majority
+from sptnet.discovery.memory import Memory
+from sptnet.discovery.neighbours import nearest_neighbours
+from sptnet.discovery.priors import update_priors
+from sptnet.discovery.samples import Samples
+from sptnet.discovery.scores import open_world_split, score
+from sptnet.discovery.vectors import unit
+
+
+def test_the_neighbour_search_finds_nearly_all_of_the_exact_one():
+    points = unit(Blobs(noise=1).draw(range(40), 75)[0])
+    rows, cosines = nearest_neighbours(points, 10)
+    table = points @ points.T - 9 * np.eye(len(points))
+    assert np.allclose(np.take_along_axis(table, rows, axis=1), cosines, atol=1e-5)
+    assert (cosines >= np.sort(table)[:, [-10]] - 1e-5).mean() > 0.97
+
+
+def test_a_row_is_left_out_of_its_own_group():
+    points, groups = unit(Blobs().draw(range(2), 3)[0]), np.array([0, 0, 0, 1, 1, -1])
+    ((_, table),) = cosines_to_groups(points, groups, group_sums(points, groups, 2))
+    rests = unit(np.stack([points[1:3].sum(axis=0), points[3:5].sum(axis=0)]))
+    assert table[0] == pytest.approx(rests @ points[0], abs=1e-5)
+
+
+def test_majority_ignores_negatives_and_breaks_ties_low():
+    values, votes = majority(np.array([0, 0, 0, 1, 1, -1]), np.array([-1, -1, 4, 3, 2, 2]), 3)
+    assert (values.tolist(), votes.tolist()) == ([4, 2, -1], [1, 1, 0])
+
+
+def test_priors_do_not_depend_on_batching():
+    start, counts = np.array([0.5, 0.5]), np.array([90.0, 10.0])
+    twice = update_priors(update_priors(start, counts, 200), counts, 200)
+    assert twice == pytest.approx(update_priors(start, 2 * counts, 200))
+    assert twice == pytest.approx([0.7, 0.3])
+
+
+def test_memory_evicts_the_oldest_of_the_largest_class_and_never_a_pinned_sample():
+    embeddings = Blobs().draw(range(2), 20)[0]
+    class_ids = [-1] * 5 + [1] * 5 + [0] * 30
+    samples = Samples(np.arange(1, 41), embeddings, class_ids, np.zeros(40), np.ones(40))
+    memory = Memory(samples.take(slice(30)), capacity=30)
+    memory.pin([11, 12], [0, 0])
+    memory.pin([12], [0], pinned=False)
+    evicted = memory.add(samples.take(slice(30, None)))
+    assert (evicted.keys.tolist(), evicted.novel) == (list(range(12, 22)), 0)
+    assert memory.novel_count == 5
+    assert memory.nearest(embeddings[[0, 39]], 1)[0].tolist() == [[1], [40]]
+
+
+def test_known_names_are_fixed_and_discovered_ones_matched_once():
+    truth = ["a", "a", "x", "x", "x", "x", "y", "y"]
+    result = score(truth, ["a", "n1", "n1", "n1", "n2", "n2", "n3", None], {"a"})
+    assert (result.all, result.old, result.discovered_classes) == (37.5, 50, 3)
+
+
+def test_the_split_labels_half_of_half_of_the_classes():
+    labels = np.repeat(list("abcdefgh"), 40)
+    split = open_world_split(labels, rho=4)
+    assert set(labels[split.labelled]) == split.known
+    assert len(split.labelled) == 80
+    assert not set(split.labelled) & set(split.stream)
+    assert np.isin(labels[split.stream], list(split.known), invert=True).sum() == 20
