@@ -23,7 +23,9 @@ def burst_leaders(
     A pinned row leads its burst, and never follows one of another class.
     """
     rows = np.arange(len(points))
-    radius = max(2 * _NEARLY * _class_variance(points, labels), _IDENTICAL)
+    # In few dimensions, unrelated rows come near each other by chance.
+    nearly = _NEARLY * min(points.shape[1] / 32, 1) ** 2
+    radius = max(2 * nearly * _class_variance(points, labels), _IDENTICAL)
     # Only a row that repeats its nearest neighbour can repeat the others.
     asking = rows[2 - 2 * dots(points, points[close[:, 0]]) < radius] if close.size else rows[:0]
     if not len(asking):

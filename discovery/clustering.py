@@ -17,6 +17,8 @@ from sptnet.discovery.linkage import agglomerate
 
 _HABIT_TOGETHER = 0.1
 _HABIT_APART = 0.7
+# Naming a class pins only its most typical images, so its fringe is short of anchors.
+_REVIEWED_BONUS = 1.0
 # A cluster far under the usual size that almost joined another is a leftover, not a rare class.
 _LEFTOVER_SIZE = 0.3
 _LEFTOVER_SCORE = -2.0
@@ -25,11 +27,11 @@ _VOTE_WORTH = 0.2
 _TAIL_WORTH = 0.04
 
 
-def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
+def link(graph: Graph, before: np.ndarray, reviewed: np.ndarray, smallest: int) -> np.ndarray:
     """Return each point's cluster, or -1. Anchor groups keep their numbers.
 
     `before` is where the last re-discovery put each point. It tips close calls, so that classes
-    do not flicker.
+    do not flicker. `reviewed` marks the anchor groups that a person named.
     """
 
     def judge(clusters: Clusters, pairs: Pairs) -> np.ndarray:
@@ -38,6 +40,7 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
         habit = np.where(former[pairs.host] == former[pairs.guest], _HABIT_TOGETHER, -_HABIT_APART)
         scores = join_scores(shipped_weights(), clusters, pairs)
         scores += habit * loyalty[pairs.host] * loyalty[pairs.guest]
+        scores[np.isin(pairs.host, np.flatnonzero(reviewed))] += _REVIEWED_BONUS
         return scores
 
     clusters, best = agglomerate(graph, judge)

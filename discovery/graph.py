@@ -34,12 +34,14 @@ class Graph:
         cls, embeddings: np.ndarray, projected: np.ndarray, anchors: np.ndarray, close: np.ndarray
     ) -> "Graph":
         """`projected` holds the same rows in the model's space, and `close` their neighbours."""
-        points = graph_space(embeddings, anchors, close)
-        neighbours, cosines = nearest_neighbours(points, _NEIGHBOURS)
         held = anchors >= 0
+        nearest, distance, lead = _opinions(projected, anchors)
+        # The space opens up what lies at its centre, so a giant class must not draw that to itself.
+        weights = 1 / np.bincount(nearest)[nearest].clip(np.median(np.bincount(nearest)))
+        points = graph_space(embeddings, anchors, close, weights.astype(np.float32))
+        neighbours, cosines = nearest_neighbours(points, _NEIGHBOURS)
         if not held.any():
             return cls(points, anchors, neighbours, cosines, anchors, 0 * points[:, [0, 0, 0]], 1.0)
-        nearest, distance, lead = _opinions(projected, anchors)
         company = held[neighbours].mean(axis=1, dtype=np.float32)
         wider = company[neighbours].mean(axis=1)
         cues = np.column_stack([distance, lead, np.sqrt(wider / (wider[held].mean() + 1e-3))])
@@ -70,6 +72,8 @@ def anchor_groups(projected: np.ndarray, classes: np.ndarray) -> tuple[np.ndarra
 
 def _opinions(projected: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, ...]:
     held = anchors >= 0
+    if not held.any():
+        return (np.zeros_like(anchors),) * 3
     sums = group_sums(projected, anchors, int(anchors.max()) + 1)
     parts = [best_two(table) for _, table in cosines_to_groups(projected, anchors, sums)]
     nearest, best, second = (np.concatenate(column) for column in zip(*parts, strict=True))

@@ -8,8 +8,8 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
 from sptnet.discovery.groups import group_sizes, majority, members
 
-# Two parts of a class follow each other in time if one is later in this share of all pairs.
-_SUCCESSION = 0.85
+# The share of its usual rate at which a class counts as still arriving.
+_STILL_ARRIVING = 0.3
 _FEWEST_PINS = 3
 
 
@@ -52,28 +52,37 @@ def inherit(clusters: np.ndarray, groups: np.ndarray, anchor_owners: np.ndarray)
 
 
 def follow_drift(
-    clusters: np.ndarray, settled: np.ndarray, keys: np.ndarray, heirs: np.ndarray
+    clusters: np.ndarray,
+    groups: np.ndarray,
+    settled: np.ndarray,
+    keys: np.ndarray,
+    heirs: np.ndarray,
 ) -> np.ndarray:
     """Give back to its class a cluster that is only how the class looked at another time.
 
     A newcomer arrives alongside the class that swallowed it. A drifting class leaves its old
     look behind. `settled` holds the classes that earlier re-discoveries confirmed.
     """
-    parents, votes = majority(clusters, settled, len(heirs))
-    groups, revised = np.append(heirs, NOVEL)[clusters], heirs.copy()
+    parents, votes = majority(clusters, groups, len(heirs))
+    carried, revised = np.append(heirs, NOVEL)[clusters], heirs.copy()
     for cluster, rows in enumerate(members(clusters, len(heirs))):
-        if (
-            heirs[cluster] != NOVEL
-            or 2 * votes[cluster] < len(rows)
-            or parents[cluster] not in heirs
-        ):
+        if heirs[cluster] != NOVEL or parents[cluster] not in heirs:
             continue
-        own = keys[rows][keys[rows] > 0]
-        rest = np.sort(keys[(groups == parents[cluster]) & (keys > 0)])
-        later = np.searchsorted(rest, own).sum() / max(len(rest) * len(own), 1)
-        if 2 * len(own) > len(rows) and not 1 - _SUCCESSION < later < _SUCCESSION:
+        if 2 * votes[cluster] < len(rows) or (settled[rows] == parents[cluster]).mean() < 0.25:
+            continue
+        own, rest = (np.sort(k[k > 0]) for k in (keys[rows], keys[carried == parents[cluster]]))
+        if 2 * len(own) > len(rows) and not _alongside(own, rest):
             revised[cluster] = parents[cluster]
     return revised
+
+
+def _alongside(own: np.ndarray, rest: np.ndarray) -> bool:
+    """Say whether `rest` kept arriving through both halves of `own`'s time. Both are sorted."""
+    if not len(rest):
+        return False
+    marks = own[[0, len(own) // 2, -1]]
+    usual = np.minimum(len(own) / 2, np.diff(marks) * len(rest) / (rest[-1] - rest[0] + 1))
+    return bool((np.diff(np.searchsorted(rest, marks)) >= np.floor(_STILL_ARRIVING * usual)).all())
 
 
 def uphold_decisions(

@@ -12,7 +12,7 @@ from sptnet.discovery.space import class_residuals, height_above, whitener
 from sptnet.discovery.unseen import Unseen
 from sptnet.discovery.vectors import evenly, rank_in_group
 
-_MODE_GAP = 0.8
+_MODE_GAP = 0.45
 _SHRINKAGE = 0.3
 _CALIBRATION_ROWS = 1000
 _FEWEST_TO_CALIBRATE = 2

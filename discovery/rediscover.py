@@ -89,13 +89,14 @@ def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.nda
     smallest = catalog.settings.min_class_size
 
     graph = Graph.of(survey.points[rows], projected, anchors, survey.close_among(rows))
-    linked = link(graph, settled, smallest)
+    reviewed = np.array([info.reviewed and not info.known for info in catalog.classes])[owners]
+    linked = link(graph, settled, reviewed, smallest)
     choices, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
     rate = catalog.settings.false_novel_rate * np.where(linked < 0, 1, _BENEFIT_OF_COMPANY)
-    poor = (
-        catalog.model.novelty(relative_fits(fits, choices, np.median(catalog.model.typical)))
-        > 1 - rate
-    )
+    fits = relative_fits(fits, choices, np.median(catalog.model.typical))
+    poor = catalog.model.novelty(fits) > 1 - rate
+    # A drifting class's newest rows are far from its mean, but near one of its prototypes.
+    poor[poor] = catalog.assign(survey.points[rows[poor]]).novelty > 1 - rate[poor]
     free = np.where(poor & isolated(graph, choices, smallest), NOVEL, choices)
     whole = np.where(anchors >= 0, anchors, free)
     clusters = dissolve_small(whole, len(owners), smallest)
@@ -103,7 +104,7 @@ def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.nda
 
     heirs = inherit(clusters, groups, owners)
     heirs = uphold_decisions(renumbered[choices], groups, survey.corrected[rows], heirs)
-    return clusters, follow_drift(clusters, settled, keys, heirs)
+    return clusters, follow_drift(clusters, groups, settled, keys, heirs)
 
 
 def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarray:

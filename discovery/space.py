@@ -28,8 +28,12 @@ def whitener(residuals: np.ndarray, shrinkage: float) -> np.ndarray:
 
 
 def height_above(centred: np.ndarray) -> float:
-    """Choose the height for `lift`."""
-    return _HEIGHT * float(np.sqrt(dots(centred, centred).mean())) + 1e-6
+    """Choose the height for `lift`. Few dimensions cannot spare the one that a low view loses."""
+    return (
+        np.clip(16 / centred.shape[1], _HEIGHT, 2).item()
+        * float(np.sqrt(dots(centred, centred).mean()))
+        + 1e-6
+    )
 
 
 def class_residuals(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -39,17 +43,19 @@ def class_residuals(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return points[rows] - group_means(points, groups, count)[groups[rows]]
 
 
-def graph_space(points: np.ndarray, anchors: np.ndarray, close: np.ndarray) -> np.ndarray:
+def graph_space(
+    points: np.ndarray, anchors: np.ndarray, close: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Return unit vectors in which neighbours are likely to share a class.
 
     Offsets between `close` neighbours show what varies within classes that nobody labelled.
-    The directions kept are those in which neighbours agree.
+    The directions kept are those in which neighbours agree. `weights` place the centre.
     """
-    centred = points - points.mean(axis=0)
-    rows = slice(None, None, -(-len(points) // _SCATTER_ROWS))
+    centred = points - np.average(points, axis=0, weights=weights)
+    rows = slice(None, None, -(-len(centred) // _SCATTER_ROWS))
     shares = np.full(close.shape[1], 1 / close.shape[1], np.float32)
-    own, around = centred[rows], neighbour_matrix(close[rows], shares, len(points)) @ centred
-    labelled = class_residuals(points, anchors)[rows]
+    own, around = centred[rows], neighbour_matrix(close[rows], shares, len(centred)) @ centred
+    labelled = class_residuals(centred, anchors)[rows]
     share = 0.4 * len(labelled) / (len(labelled) + 100)
     parts = [(own - around, 1 - share), (labelled, share)]
     scaled = [

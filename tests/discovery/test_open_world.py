@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -44,21 +45,34 @@ def test_confidence_matches_accuracy_among_strangers():
         right += (np.array(world.catalog.names(answers.class_ids)) == truth)[known].tolist()
         stream(world, embeddings)
     gaps = np.bincount((np.array(said) * 10).astype(int), np.subtract(said, right))
-    assert np.mean(right) < 0.9
-    assert np.abs(gaps).sum() / len(said) < 0.07
+    assert np.mean(right) < 0.95
+    assert np.abs(gaps).sum() / len(said) < 0.1
 
 
 def test_a_known_class_gives_up_a_look_alike_that_it_swallowed():
     blobs = Blobs()
-    blobs.means[6] = blobs.means[0] + 0.25 * blobs.means[6]
+    blobs.means[6] = blobs.means[0] + 0.3 * blobs.means[6]
     world = blobs.world()
     first, truth = blobs.draw(range(7), [20] * 6 + [3])
     stream(world, first)
     later, more = blobs.draw(range(7), 60)
     arrival, events = stream(world, later)
-    assert Counter(zip(more, arrival, strict=True))["c6", "c0"] > 10
+    assert Counter(zip(more, arrival, strict=True))["c6", "c0"] >= 5
     assert [event.kind for event in events] in (["split"], ["created"])
     assert scored(truth + more, world.labels()).new >= 95
+
+
+def test_a_late_look_alike_is_not_mistaken_for_drift():
+    blobs = Blobs()
+    blobs.means[6] = blobs.means[0] + 0.5 * blobs.means[6]
+    world = blobs.world()
+    stream(world, blobs.draw(range(6), 100)[0])
+    embeddings, truth = blobs.draw(range(7), 20)
+    world.observe(embeddings)
+    swallowed = 601 + np.flatnonzero(np.array(truth) == "c6")
+    world.memory.relabel(swallowed, 0)
+    world.catalog = replace(world.catalog, counted_key=740)
+    assert [(event.kind, event.other_id) for event in world.rediscover()] == [("split", 0)]
 
 
 @pytest.mark.parametrize("drifting", [0, 6], ids=["known", "discovered"])

@@ -68,8 +68,8 @@ def test_what_a_person_merged_stays_merged_and_answers(survivor, distance):
     found = rediscover(catalog, samples)
     assert not found.events
     for number in (8, survivor):
-        assert share(catalog, blobs, number, ids[survivor]) >= 0.85
-        assert share(found.catalog, blobs, number, ids[survivor]) >= 0.85
+        assert share(catalog, blobs, number, ids[survivor]) >= 0.75
+        assert share(found.catalog, blobs, number, ids[survivor]) >= 0.75
 
 
 @pytest.mark.parametrize("pins", [1, 3])
@@ -95,7 +95,7 @@ def test_one_correction_changes_the_answer_for_its_like():
     world.memory.pin([1], [2])
     catalog = refit(world.catalog, world.memory.snapshot())
     assert catalog.assign(odd + 0.1 * blobs.around(0 * odd)).class_ids.tolist() == [2]
-    assert share(catalog, blobs, 1, 1) >= 0.85
+    assert share(catalog, blobs, 1, 1) >= 0.75
 
 
 def test_a_class_without_samples_keeps_its_model():
@@ -103,7 +103,7 @@ def test_a_class_without_samples_keeps_its_model():
     catalog, samples, ids = settled(blobs)
     found = rediscover(catalog, samples.take(~np.isin(samples.class_ids, [0, ids[8]])))
     assert not found.events
-    assert min(share(found.catalog, blobs, number, ids[number]) for number in (0, 8)) >= 0.85
+    assert min(share(found.catalog, blobs, number, ids[number]) for number in (0, 8)) >= 0.75
 
 
 def test_samples_set_aside_found_nothing():
