@@ -82,7 +82,7 @@ def test_a_class_taught_with_few_images_answers_and_gathers_its_own(pins):
     draft = world.catalog.with_classes([*world.catalog.classes, taught])
     world.catalog = refit(draft, world.memory.snapshot())
     assert share(world.catalog, blobs, 9, 6) >= 0.7
-    embeddings, truth = blobs.draw([*range(6), 9], 30)
+    embeddings, _ = blobs.draw([*range(6), 9], 30)
     assert not stream(world, embeddings)[1]
     assert world.labels().count("taught") >= pins + 29
 
