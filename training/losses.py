@@ -18,6 +18,7 @@ TERMS = (
     "classification",
     "class_contrast",
     "cluster",
+    "pull",
 )
 
 
@@ -34,6 +35,15 @@ def classification(cosines: Tensor, labels: Tensor, temperature: float) -> Tenso
         cosines.flatten(0, 1) / temperature, both, ignore_index=-1, reduction="sum"
     )
     return total / (both >= 0).sum().clamp(min=1)
+
+
+def pull(cosines: Tensor, groups: Tensor) -> Tensor:
+    """Cosine distance from the first view to its group's prototype, over the whole batch.
+
+    Discovery expects new classes to be as tight as the labelled ones, and splits them otherwise.
+    """
+    own = cosines[0].gather(1, groups.clamp(min=0)[:, None])[:, 0]
+    return ((1 - own) * (groups >= 0)).mean()
 
 
 def contrast(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
@@ -80,12 +90,10 @@ def loss_terms(
         classification(cosines, labels, student),
         settings.contrast_weight * contrast(projections, labels, settings.class_temperature),
     ]
+    clustered = [
+        settings.cluster_weight * classification(cosines, groups, student),
+        settings.pull_weight * pull(cosines, torch.where(labels < 0, groups, -1)),
+    ]
     weight = settings.supervised_weight
-    clustered = settings.cluster_weight * classification(cosines, groups, student)
-    return torch.cat(
-        [
-            (1 - weight) * torch.stack(unsupervised),
-            weight * torch.stack(supervised),
-            clustered[None],
-        ]
-    )
+    parts = ((1 - weight, unsupervised), (weight, supervised), (1, clustered))
+    return torch.cat([share * torch.stack(terms) for share, terms in parts])

@@ -32,31 +32,32 @@ class ModelSettings:
 @dataclass(frozen=True)
 class ViewSettings:
     labelled_share: float | None = _within(None, 0, 1)
-    neighbours: int = _within(5, 0, 100)
-    patches: int = _within(48, 0)
+    neighbours: int = _within(8, 0, 100)
+    patches: int = _within(96, 0)
     cls_dropout: float = _within(0.8, 0, 0.99)
     smallest_crop: float = _within(0.8, 0.05, 1)
 
 
 @dataclass(frozen=True)
 class LossSettings:
-    supervised_weight: float = _within(0.1, 0, 1)
+    supervised_weight: float = _within(0.35, 0, 1)
     alpha: float = _within(1.0, 0)
-    beta: float = _within(0.5, 0)
+    beta: float = _within(2.0, 0)
     prior_momentum: float | None = _within(None, 0, 1)
     instance_temperature: float = _within(1.0, 0.001)
     class_temperature: float = _within(0.07, 0.001)
-    student_temperature: float = _within(0.15, 0.001)
-    first_teacher_temperature: float = _within(0.05, 0.001)
-    teacher_temperature: float = _within(0.035, 0.001)
-    contrast_weight: float = _within(1.0, 0)
-    cluster_weight: float = _within(1.0, 0)
+    student_temperature: float = _within(0.1, 0.001)
+    first_teacher_temperature: float = _within(0.07, 0.001)
+    teacher_temperature: float = _within(0.04, 0.001)
+    contrast_weight: float = _within(0.3, 0)
+    cluster_weight: float = _within(0.5, 0)
+    pull_weight: float = _within(2.0, 0)
 
 
 @dataclass(frozen=True)
 class LastBlockSettings:
     epochs: float = _within(8.0, 0)
-    rate: float = _within(1e-3, 0)
+    rate: float = _within(7e-4, 0)
     cached: bool = True
 
 

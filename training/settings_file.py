@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass, replace
@@ -33,10 +34,15 @@ def with_assignments(settings: TrainSettings, assignments: Iterable[str]) -> Tra
 
 
 def _read_file(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MAX_BYTES)
     try:
-        table = tomllib.loads(read_text(path, _MAX_BYTES))
+        table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error
+        line = re.search(r"at line (\d+)", str(error))
+        shown = ": " + ascii(text.split("\n")[int(line[1]) - 1][:80]) if line else "."
+        raise UserError(f"{path} is not valid TOML: {error}{shown}") from error
+    if not table:
+        raise UserError(f"{path} holds no settings.")
     if isinstance(table.get("weights"), str):
         table["weights"] = str(path.parent / Path(table["weights"]).expanduser())
     return table

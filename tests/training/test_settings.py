@@ -41,6 +41,8 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("[loss]\nsupervised_weight = 35", "from 0 to 1"),
         ("seed = true", "whole number"),
         ('preset = "quick"', "one of auto, frozen, fast, full"),
+        ("seed =\u00a03", r"line 1.*\\xa03"),
+        ("", "holds no settings"),
         ("loss = 3", "is a table"),
         ("[discovery]\nmin_class_size = 1", "at least 2"),
     ],

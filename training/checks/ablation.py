@@ -53,7 +53,7 @@ def ablate(
         shown = [examples[row] for row in split.labelled] + [Example(path, None) for path in truth]
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            chosen = with_assignments(settings, ("judge=false", *arm.assignments))
+            chosen = with_assignments(settings, arm.assignments)
             run = train_examples(shown, Path(folder), chosen, machine=machine, report=False)
             seconds = time.perf_counter() - started
             streamed = [row for row, (_, label) in enumerate(run.examples) if label is None]
@@ -69,5 +69,6 @@ def ablate(
                     "arm": name,
                     "rho": arm.rho,
                     **vars(scores),
+                    "best": stage == run.best_stage,
                     "seconds": seconds if name == arm.name else None,
                 }

@@ -44,7 +44,9 @@ def check_device(
         return time.monotonic() + 1.5 * longest < deadline
 
     machine = Machine(device, cache_folder=folder)
-    for record in ablate(examples, takewhile(in_time, ARMS), settings, machine):
+    for record in ablate(
+        examples, takewhile(in_time, ARMS), replace(settings, judge=False), machine
+    ):
         if record["seconds"] is not None:
             longest = max(longest, record["seconds"])
             waiting.pop(0)
