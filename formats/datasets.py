@@ -45,6 +45,11 @@ def tidy_label(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
 
 
+def label_letters(label: str) -> str:
+    """Return what is left of a label without case and spaces. Two that share it look alike."""
+    return label.casefold().replace(" ", "")
+
+
 def _class_folders(root: Path) -> Iterator[tuple[Path, str]]:
     files = list_images(root)
     parts = [image_id(path, root).split("/") for path in files]
@@ -67,7 +72,7 @@ def _refuse_lookalikes(source: Path, labels: Iterable[str]) -> None:
     # "A" and "a" may be a slip or two letters of an alphabet, and only the user knows.
     spellings: dict[str, str] = {}
     for label in sorted(set(labels)):
-        other = spellings.setdefault(label.casefold().replace(" ", ""), label)
+        other = spellings.setdefault(label_letters(label), label)
         if other != label:
             raise UserError(
                 f"{source} has the labels {other!r} and {label!r}, which differ only by case or "

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,11 @@ DESCRIPTION = "retraining.json"
 IMAGES, RUN, MODEL = "images", "run", "model"
 _LEAST_TO_COMPARE = 20
 
-Scores = dict[str, float | None]
+
+class Comparison(NamedTuple):
+    images: int
+    recalls: dict[str, dict[str, float | None]]
+    """Mean per-class recall in percent, by model and by group of classes."""
 
 
 def original_run(model: ModelFolder, run: Path | None) -> RunFolder:
@@ -49,7 +53,7 @@ def retrain(
     settings: TrainSettings,
     machine: Machine,
     exact: bool,
-) -> dict[str, Scores] | None:
+) -> Comparison | None:
     """Write out/images, out/run and out/model, or resume. Return both models' held-out scores."""
     out = out.absolute()
     if not (out / DESCRIPTION).exists():
@@ -107,7 +111,7 @@ def _original_examples(
 
 def _compare(
     view: StateView, model: ModelFolder, original: RunFolder, new: ModelFolder, run: RunFolder
-) -> dict[str, Scores] | None:
+) -> Comparison | None:
     """Fit both models' embeddings to the same labels, and judge on those that neither has seen."""
     view.require_model(model)
     rows = view.rows_of_files(model)
@@ -127,9 +131,16 @@ def _compare(
         return None
     in_state, in_new, labels, held_out = map(list, zip(*pairs, strict=True))
     trial = Trial(labels, np.array(held_out))
+    original_class = np.isin(
+        [*map(str, labels)], [info.name for info in view.catalog.classes if info.known]
+    )
+    parts = {"all": True, "original": original_class, "reviewed": ~original_class}
     spaces = {"current": view.samples.embeddings[in_state], "new": samples.embeddings[in_new]}
-    return {
-        name: trial.judge(fit(embeddings, trial.shown, run.settings.discovery))
-        | {"images": sum(held_out)}
-        for name, embeddings in spaces.items()
-    }
+    recalls = {}
+    for name, embeddings in spaces.items():
+        found = fit(embeddings, trial.shown, run.settings.discovery)
+        recalls[name] = {
+            part: Trial(labels, trial.held_out & rows).judge(found)["all"]
+            for part, rows in parts.items()
+        }
+    return Comparison(sum(held_out), recalls)

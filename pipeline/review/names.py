@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
-from sptnet.formats.datasets import tidy_label
+from sptnet.formats.datasets import label_letters, tidy_label
 from sptnet.formats.errors import UserError
 from sptnet.pipeline.review.errors import ConflictError, NotFoundError
 
@@ -34,9 +34,9 @@ def clean_name(typed: str) -> str:
 
 def require_free(name: str, others: Iterable[str]) -> None:
     """Names that differ only by case or spaces are one name, as they are in training."""
-    letters = name.casefold().replace(" ", "")
+    letters = label_letters(name)
     for other in others:
-        if other.casefold().replace(" ", "") == letters:
+        if label_letters(other) == letters:
             raise ConflictError(f"There is already a class called {other!r}.")
 
 

@@ -38,15 +38,15 @@ def retrain(
     chosen: Any = preset.value if preset else "auto"
     settings = replace(original.settings, preset=chosen, precision="auto")
     machine = Machine.choose(device, cache, cache_gigabytes)
-    scores = retraining.retrain(current, original, state, out, settings, machine, exact)
-    if scores is None:
+    compared = retraining.retrain(current, original, state, out, settings, machine, exact)
+    if compared is None:
         print("Too few images were held out from both models to compare them.")
     else:
-        print(f"Mean per-class recall on {scores['new']['images']} images that neither trained on")
-        print(f"{'':8}{'all':>8}{'known':>8}{'hidden':>8}")
-        for name, row in scores.items():
-            values = (row[part] for part in ("all", "known", "hidden"))
-            print(f"{name:8}" + "".join(f"{'-':>8}" if v is None else f"{v:8.1f}" for v in values))
+        print(f"Mean per-class recall on {compared.images} images that neither model trained on")
+        print(f"{'classes':8}" + "".join(f"{part:>10}" for part in compared.recalls["new"]))
+        for name, row in compared.recalls.items():
+            cells = ("-" if recall is None else f"{recall:.1f}" for recall in row.values())
+            print(f"{name:8}" + "".join(f"{cell:>10}" for cell in cells))
     words = ("sptnet-cli", "switch", model, "--state", state, "--to", out / retraining.MODEL)
     print(f"To move the stream to it, stop the discoverer and run:\n{shlex.join(map(str, words))}")
 
