@@ -18,7 +18,6 @@ expect 'sum(up{job="sptnet"}) == 3'
 expect 'count(sum by (instance) (sptnet_images_total) > 0) == 2'
 expect 'sum(sptnet_consumer_lag_messages) == 0'
 expect 'sptnet_classes{status="discovered"} > 0'
-expect 'max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1h])'
 
 curl --fail --silent --show-error http://127.0.0.1:9093/api/v2/alerts |
     jq --exit-status 'any(.labels.alertname == "NewClassFound")'

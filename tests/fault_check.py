@@ -89,10 +89,11 @@ def check(evidence):
     sent, labels = evidence.sent, {source_of(row): row for row in evidence.labels}
     bad = {source for source, name in sent.items() if name.startswith("bad")}
     answered = {source_of(r): r["id"] for r in evidence.results if r["revision"] == 0}
+    gaps = [h for h in evidence.dead_letters if b"offset" in h["sptnet.reason"]]
     lettered = {
         (int(headers["sptnet.partition"]), int(headers["sptnet.offset"]))
         for headers in evidence.dead_letters
-        if headers["sptnet.reason"]
+        if headers["sptnet.reason"] and headers not in gaps
     }
     rejected = {source for source, row in labels.items() if row["status"] == "rejected"}
     folded = fold(evidence.results, evidence.events)
@@ -101,6 +102,7 @@ def check(evidence):
         "not in the state": sent.keys() ^ labels.keys(),
         "wrongly rejected or accepted": bad ^ rejected,
         "dead letters missing or undeserved": bad ^ lettered,
+        "records that the broker lost": [headers["sptnet.reason"] for headers in gaps],
         "counted twice": _repeated(map(source_of, evidence.labels)) | _repeated(evidence.vectors),
         "vectors of no image": set(evidence.vectors) - (sent.keys() - bad),
         "versions with two contents": _ambiguous(evidence.snapshots),

@@ -11,7 +11,6 @@ import signal
 import time
 from pathlib import Path
 
-import confluent_kafka
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 PARTITIONS = {"images": 8, "observations": 16, "results": 8, "dead-letters": 4}
@@ -103,6 +102,8 @@ def start_broker():
 
 
 def _load_librdkafka():
+    import confluent_kafka  # Here, since workers import this module for its assignor.
+
     # The extension module links librdkafka, so the library's symbols resolve through it.
     library = ctypes.CDLL(confluent_kafka.cimpl.__file__)
     for name in ("conf_new", "new", "mock_cluster_new"):

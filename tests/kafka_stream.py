@@ -37,9 +37,7 @@ class KafkaStream:
 
     def send(self, messages, **settings):
         """Send (key, value) or (key, value, headers) tuples to the images topic."""
-        # A topic that the broker created for this producer would have one partition.
-        settings |= {"allow_auto_create_topics": False, "linger_ms": 50}
-        producer = KafkaProducer(**self._options, **settings)
+        producer = KafkaProducer(**self._options, linger_ms=50, **settings)
         futures = [
             producer.send(f"{self.prefix}.images", value, key, *headers)
             for key, value, *headers in messages

@@ -75,6 +75,7 @@ def test_workers_share_one_catalog_and_outlive_the_discoverer(model, kafka, star
         return start("stream", model.path, *options, environment=kafka.environment)
 
     early, discoverer = play("worker"), play("discoverer")
+    early.says("Answering")  # A topic that a broker creates for the sender has one partition.
     kafka.send(messages([10] * 40))
     eventually(lambda: discoverer.metric("sptnet_classes", status="discovered") == 1)
     kafka.answers(40)
