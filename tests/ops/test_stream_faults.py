@@ -100,6 +100,7 @@ def test_slow_rediscovery_holds_up_no_answer_and_drops_no_novel_image(
     gate.touch()
     eventually(lambda: not stream.metric("sptnet_consumer_lag_messages"))
     eventually(lambda: kafka.agrees_with(state))
+    assert stream.metric("sptnet_novel_evicted_images_total") == 0
     rows = labels(state)
     new = [rows[f"image-{index}"] for index, number in enumerate(numbers) if number >= 10]
     assert sum(row["status"] == "discovered" for row in new) > 0.9 * len(new)
