@@ -1,14 +1,66 @@
 """Labelled embeddings for the discovery benchmarks: read from disk, or made up."""
 
+import argparse
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import load_digits
 
+from sptnet.discovery.scores import open_world_split
 from sptnet.discovery.vectors import unit
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    labelled: np.ndarray
+    labels: list[str]
+    stream: np.ndarray
+    truth: list[str]
+
+    @classmethod
+    def split(
+        cls, embeddings: np.ndarray, labels: np.ndarray, seed: int, rho: float | None = None
+    ) -> "Task":
+        split, points = open_world_split(labels, seed, rho), unit(embeddings)
+        given, rest = split.labelled, split.stream
+        return cls(points[given], labels[given].tolist(), points[rest], labels[rest].tolist())
+
+    @property
+    def known(self) -> set[str]:
+        return set(self.labels)
+
+    @property
+    def together(self) -> tuple[np.ndarray, list[str | None]]:
+        return np.vstack([self.labelled, self.stream]), [*self.labels, *[None] * len(self.truth)]
+
+    def keeping(self, rows: np.ndarray) -> "Task":
+        return replace(self, stream=self.stream[rows], truth=np.array(self.truth)[rows].tolist())
+
+
+def set_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sets", type=Path, nargs="+", help=".npz files, labelled images or 'digits'"
+    )
+    parser.add_argument("--model", type=Path, help="the model folder that embeds images")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+
+
+def print_table(rows: dict[str, list[dict[str, float]]]) -> None:
+    """Print in Markdown the mean of each row's runs."""
+    columns = list(next(iter(rows.values()))[0])
+    print("|", " | ".join(["", *columns]), "|\n" + "|---" * (len(columns) + 1) + "|")
+    for name, runs in rows.items():
+        means = (f"{np.mean([run[column] for run in runs]):.1f}" for column in columns)
+        print("|", " | ".join([name, *means]), "|")
+    print(flush=True)
 
 
 def read_embeddings(source: Path, model: Path | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Read an .npz with `embeddings` and `labels`, or embed labelled images with `model`."""
+    if str(source) == "digits":
+        pixels, digits = load_digits(return_X_y=True)
+        return pixels.astype(np.float32), digits.astype(str)
     if source.suffix == ".npz":
         with np.load(source) as file:
             return file["embeddings"].astype(np.float32), file["labels"].astype(str)

@@ -25,7 +25,7 @@ from sptnet.discovery.space import class_residuals, height_above, whitener
 from sptnet.discovery.vectors import dots, lift, unit
 
 Random = np.random.Generator
-Task = tuple[Graph, np.ndarray]
+Trial = tuple[Graph, np.ndarray]
 HIDDEN = (64, 32)
 MOST_POINTS = 7000
 BATCH = 512
@@ -65,7 +65,7 @@ def draw_counts(sizes: np.ndarray, known: int, random: Random) -> tuple[np.ndarr
     return labelled, unlabelled
 
 
-def draw_task(embeddings: np.ndarray, labels: np.ndarray, random: Random) -> Task | None:
+def draw_task(embeddings: np.ndarray, labels: np.ndarray, random: Random) -> Trial | None:
     """Return a graph and its points' true classes, or None if too little is unlabelled."""
     names, classes = np.unique(labels, return_inverse=True)
     count = len(names) if random.random() < 0.5 else random.integers(4, len(names) + 1)
@@ -122,7 +122,7 @@ def sameness(clusters: Clusters, pairs: Pairs, truth: np.ndarray) -> np.ndarray:
     return dots(tally[pairs.host], tally[pairs.guest])
 
 
-def collect(task: Task, weights: Weights | None, random: Random) -> list[tuple[np.ndarray, ...]]:
+def collect(task: Trial, weights: Weights | None, random: Random) -> list[tuple[np.ndarray, ...]]:
     """Cluster one task, and return the evidence, targets and importance of pairs met."""
     (graph, truth), boldness, met = task, random.uniform(-0.3, 0.7), []
 

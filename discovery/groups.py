@@ -1,9 +1,10 @@
 """Sums and means over groups of rows. A negative group number leaves a row out."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from sptnet.discovery.vectors import blocks, dots
 
@@ -14,7 +15,7 @@ def group_sums(
     inside = groups >= 0
     starts = np.concatenate([[0], np.cumsum(inside)])
     shares = np.ones(starts[-1], table.dtype) if weights is None else weights[inside]
-    return csr_array((shares, groups[inside], starts), shape=(len(groups), count)).T @ table
+    return csc_array((shares, groups[inside], starts), shape=(count, len(groups))) @ table
 
 
 def group_sizes(groups: np.ndarray, count: int) -> np.ndarray:
@@ -30,7 +31,8 @@ def group_means(table: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray
 def members(groups: np.ndarray, count: int) -> list[np.ndarray]:
     """Return the rows of each group."""
     order = np.argsort(groups, kind="stable")
-    return np.split(order, np.searchsorted(groups[order], np.arange(count + 1)))[1:-1]
+    bounds = np.searchsorted(groups[order], np.arange(count + 1)).tolist()
+    return [order[start:end] for start, end in pairwise(bounds)]
 
 
 def majority(groups: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

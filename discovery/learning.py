@@ -18,6 +18,7 @@ _CALIBRATION_ROWS = 1000
 _FEWEST_TO_CALIBRATE = 2
 _FEWEST_PEERS = 30
 _BORDERLINE = 0.9
+_ENOUGH_PINS = 20
 _SPREAD_ROWS = 30
 # How many rows of usual spread every mode is thought to have beside its own.
 _SPREAD_DOUBT = 3
@@ -68,10 +69,12 @@ def learn_model(before: Model, lesson: Lesson, offsets: np.ndarray) -> Model:
     centre = np.vstack([means, before.prototypes[absent]]).mean(axis=0)
     modes, owners = split_modes(lesson.projected, groups, _MODE_GAP)
     modes, owners = split_latest(lesson.projected, modes, owners, lesson.keys)
-    projection = whitener(class_residuals(points, modes), _SHRINKAGE)
+    # Where a class has pinned rows enough, the others might only teach it to overlook a newcomer.
+    trusted = lesson.pinned | (group_sizes(groups[lesson.pinned], classes)[groups] < _ENOUGH_PINS)
+    projection = whitener(class_residuals(points, np.where(trusted, modes, -1)), _SHRINKAGE)
     whitened = (points - centre) @ projection
     height = height_above(whitened)
-    unseen = Unseen(whitened, modes, height)
+    unseen = Unseen(whitened, modes, trusted, height)
     gains, spreads = _gains_and_spreads(unseen, modes, sizes[owners])
     model = replace(
         before,

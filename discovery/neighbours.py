@@ -52,10 +52,10 @@ def _cells(points: np.ndarray, reach: int) -> list[tuple[np.ndarray, np.ndarray]
     if count <= 2 * reach:
         return [(np.arange(len(points)),) * 2]
     centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
+    for sample in (points[::4], points[1::3]):
+        home = [(sample[part] @ centres.T).argmax(axis=1) for part in blocks(len(sample), count)]
+        centres = unit(group_sums(sample, np.concatenate(home), count))
     parts = blocks(len(points), count)
-    for _ in range(2):
-        home = np.concatenate([(points[part] @ centres.T).argmax(axis=1) for part in parts])
-        centres = unit(group_sums(points, home, count))
     near = np.concatenate([top_columns(points[part] @ centres.T, reach) for part in parts])
     listed = [entries // reach for entries in members(near.ravel(), count)]
     return [cell for cell in zip(members(near[:, 0], count), listed, strict=True) if len(cell[0])]

@@ -9,7 +9,10 @@ from sptnet.discovery.vectors import dots
 class Unseen:
     """Takes a row out of its mode's mean, and out of the whitening by Sherman-Morrison."""
 
-    def __init__(self, whitened: np.ndarray, modes: np.ndarray, height: float) -> None:
+    def __init__(
+        self, whitened: np.ndarray, modes: np.ndarray, in_scatter: np.ndarray, height: float
+    ) -> None:
+        self._in_scatter = in_scatter
         count = int(modes.max()) + 1
         self._whitened, self._modes, self._lift = whitened, modes, height**2
         self._means = group_means(whitened, modes, count)
@@ -36,7 +39,7 @@ class Unseen:
         points, means = self._whitened[rows], self._means[self._modes[rows]]
         size = self._sizes[self._modes[rows], None]
         offsets = (points - means) / (size - 1).clip(1)
-        stretch = offsets * np.sqrt(size * (size - 1))
+        stretch = offsets * np.sqrt(size * (size - 1)) * self._in_scatter[rows, None]
         stretch /= np.sqrt((1 - dots(stretch, stretch)).clip(0.05))[:, None]
         return points, stretch, means - offsets
 

@@ -38,9 +38,17 @@ def lift(vectors: np.ndarray, height: float) -> np.ndarray:
 def top_columns(table: np.ndarray, count: int) -> np.ndarray:
     """Return the columns of each row's `count` largest values, largest first."""
     count = min(count, table.shape[1])
-    columns = np.argpartition(table, -count, axis=1)[:, -count:]
-    order = np.argsort(-np.take_along_axis(table, columns, axis=1), axis=1, kind="stable")
-    return np.take_along_axis(columns, order, axis=1)
+    rows = np.arange(len(table))
+    if count > 4:
+        columns = np.argpartition(table, -count, axis=1)[:, -count:]
+        order = np.argsort(-table[rows[:, None], columns], axis=1, kind="stable")
+        return columns[rows[:, None], order]
+    # For so few, repeated argmax is several times faster.
+    rest, columns = table.copy(), np.empty((len(table), count), np.int64)
+    for place in range(count):
+        columns[:, place] = best = rest.argmax(axis=1)
+        rest[rows, best] = -np.inf
+    return columns
 
 
 def blocks(rows: int, width: int) -> list[slice]:
