@@ -26,9 +26,9 @@ def choose(
     unseen = np.ones(len(every_label), bool) if stage == FROZEN else run.held_out
     trial = rows[sampling.for_trials([every_label[r] for r in rows], unseen[rows], _TRIAL_IMAGES)]
     labels = [str(every_label[row]) for row in trial]
-    if not can_judge(labels, unseen[trial]):
+    if not can_judge(labels):
         log.info(
-            "Keeping fp32: to judge a faster variant takes %d held-out labelled images, "
+            "Keeping fp32: to judge a faster variant takes %d labelled images, "
             "of two classes or more",
             FEWEST_IMAGES,
         )
@@ -44,9 +44,7 @@ def choose(
     # A variant cannot be better than a larger one that failed, however lucky its figures are.
     chosen = [exact, *variants][[*(verdict.passes for verdict in verdicts), False].index(False)]
     table = [_row(exact, None), *map(_row, variants, verdicts)]
-    log.info(
-        "Points won or lost on %d held-out images:\n%s", unseen[trial].sum(), _text(table, chosen)
-    )
+    log.info("Points won or lost on %d labelled images:\n%s", jury.images, _text(table, chosen))
     return chosen, table
 
 

@@ -24,6 +24,7 @@ _SPLITS = 10
 # shrunk, and a stream's accuracy falls by about this share of it.
 _CURVE = 1.5
 _ACCURACY_PER_RETRIEVAL = 2 / 3
+_AS_HARD = 0.7  # Of the held-out images' retrieval error.
 _PROOF = 2.5  # Standard errors. Several measures of several variants get a chance to object.
 
 
@@ -54,9 +55,9 @@ class _Marks(NamedTuple):
     answers: np.ndarray
 
 
-def can_judge(labels: Sequence[str], judged: np.ndarray) -> bool:
-    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    return (sizes > 1).sum() > 1 and (judged & (sizes[classes] > 1)).sum() >= FEWEST_IMAGES
+def can_judge(labels: Sequence[str]) -> bool:
+    sizes = np.unique(labels, return_counts=True)[1]
+    return (sizes > 1).sum() > 1 and sizes[sizes > 1].sum() >= FEWEST_IMAGES
 
 
 class Jury:
@@ -66,20 +67,23 @@ class Jury:
         self,
         exact: np.ndarray,
         labels: Sequence[str],
-        judged: np.ndarray,
+        held_out: np.ndarray,
         rare: np.ndarray,
         settings: DiscoverySettings,
     ) -> None:
-        """Only `judged` rows earn marks. The others, which training has seen, are company."""
+        """Rows that training has seen count only if they are about as hard as `held_out` ones."""
         self._labels = np.array(labels)
         self._classes = np.unique(self._labels, return_inverse=True)[1]
-        self._judged = judged & (np.bincount(self._classes)[self._classes] > 1)
         self._settings = settings
         paired = np.flatnonzero(np.bincount(self._classes)[self._classes] > 1)
         self._splits = [self._split(paired, seed) for seed in range(_SPLITS)]
         hidden = np.array([~np.isin(self._labels, list(split.known)) for split in self._splits])
         self._groups = {"all": np.ones_like(rare), "hidden": hidden, "rare": rare}
         self._exact = self._mark(exact)
+        if _learnt_by_heart(self._exact.retrieval, held_out):
+            for table in self._exact:
+                table[:, ~held_out] = np.nan
+        self.images = int(np.isfinite(self._exact.retrieval).any(axis=0).sum())
 
     def judge(self, variants: Sequence[np.ndarray], sizes: Sequence[int]) -> list[Verdict]:
         """Judge each variant's embeddings. The first is at full size, and only rounds."""
@@ -118,13 +122,13 @@ class Jury:
             model = fit(embeddings[split.labelled], names, self._settings).catalog.model
             precisions = _average_precisions(model.project(embeddings[rows]), self._classes[rows])
             marks.retrieval[number, stream] = 100 * precisions[: len(stream)]
-        for table in marks:
-            table[:, ~self._judged] = np.nan
         return marks
 
     def _change(self, differences: np.ndarray) -> Change:
         """Images, classes and splits are all samples. The least certain of them sets the error."""
         splits, images = np.nonzero(np.isfinite(differences))
+        if not len(images):
+            return Change(0, 100)
         values = differences[splits, images]
         deviations = values - values.mean()
         errors = []
@@ -135,6 +139,13 @@ class Jury:
         # If nothing changed for n images, that does not show that nothing would for one in n.
         unseen = 100 / len(np.unique(images))
         return Change(float(values.mean()), float(np.hypot(max(errors), unseen)))
+
+
+def _learnt_by_heart(retrieval: np.ndarray, held_out: np.ndarray) -> bool:
+    seen, unseen = (
+        100 - part[np.isfinite(part)] for part in (retrieval[:, ~held_out], retrieval[:, held_out])
+    )
+    return len(seen) > 0 and (len(unseen) == 0 or seen.mean() < _AS_HARD * unseen.mean())
 
 
 def _average_precisions(points: np.ndarray, classes: np.ndarray) -> np.ndarray:

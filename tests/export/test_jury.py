@@ -12,12 +12,17 @@ from sptnet.export.jury import Jury, can_judge
 CLASSES = np.repeat(np.arange(18), [8] * 6 + [40] * 12)
 LABELS = [f"class-{number}" for number in CLASSES]
 RANDOM = np.random.default_rng(0)
-EXACT = (RANDOM.normal(size=(18, 32))[CLASSES] + RANDOM.normal(0, 0.6, (528, 32))).astype("f4")
+CENTRES = RANDOM.normal(size=(18, 32)).astype("f4")[CLASSES]
+EXACT = CENTRES + RANDOM.normal(0, 0.6, CENTRES.shape).astype("f4")
 NOISE = RANDOM.normal(size=EXACT.shape).astype("f4")
 
 
-def jury_of(judged):
-    return Jury(EXACT, LABELS, judged, sampling.in_rare_classes(LABELS), DiscoverySettings())
+def jury_of(held_out, exact=EXACT):
+    return Jury(exact, LABELS, held_out, sampling.in_rare_classes(LABELS), DiscoverySettings())
+
+
+def by_heart(rows):
+    return np.where(rows[:, None], CENTRES + 0.2 * NOISE, EXACT + 0.6 * NOISE)
 
 
 def verdict_on(jury, embeddings):
@@ -57,14 +62,21 @@ def test_harm_to_rare_classes_alone_fails(jury):
 
 def test_a_few_unchanged_answers_prove_nothing():
     few = np.arange(len(EXACT)) % 7 == 0
-    assert not can_judge(LABELS, few)
-    assert not verdict_on(jury_of(few), EXACT).passes
+    jury = jury_of(few, by_heart(~few))
+    assert not verdict_on(jury, by_heart(~few)).passes
 
 
-def test_one_class_or_single_images_cannot_be_judged():
-    everything = np.ones(300, bool)
-    assert not can_judge(["a"] * 300, everything)
-    assert not can_judge([str(number) for number in range(300)], everything)
+def test_images_that_training_has_learnt_by_heart_do_not_count():
+    held_out = np.arange(len(EXACT)) % 3 == 0
+    assert jury_of(held_out, EXACT).images == len(EXACT)
+    assert jury_of(held_out, by_heart(~held_out)).images == held_out.sum()
+
+
+def test_few_images_one_class_or_single_images_cannot_be_judged():
+    assert can_judge(["a", "b"] * 50)
+    assert not can_judge(["a", "b"] * 49)
+    assert not can_judge(["a"] * 300)
+    assert not can_judge([str(number) for number in range(300)])
 
 
 @settings(max_examples=40)
