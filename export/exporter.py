@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sptnet.discovery.fit import Fit, fit
 from sptnet.export import sampling
 from sptnet.export.choice import choose
 from sptnet.export.folding import fold
@@ -23,7 +22,7 @@ from sptnet.formats.model_folder import (
     SAMPLES,
     ModelFolder,
 )
-from sptnet.training.run_folder import RunFolder, with_priors
+from sptnet.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ def export(
         rows, embeddings = np.arange(len(paths)), source.embeddings(stage)
     else:
         embeddings = chosen.embed([paths[row] for row in rows])
-    start = _fit(source, rows, embeddings)
+    start = source.fit_rows(stage, rows, embeddings)
     # Of n rows, `fit` gives the first the key -n and the last -1.
     origins = {key: str(paths[rows[key]]) for key in start.samples.keys.tolist()}
     files = {
@@ -81,8 +80,3 @@ def export(
         ModelFolder.describe(scratch, chosen.weights.image_size, about)
     log.info("Wrote %s: %s, stage %s", out, chosen.name, stage)
     return ModelFolder.open(out)
-
-
-def _fit(run: RunFolder, rows: np.ndarray, embeddings: np.ndarray) -> Fit:
-    labels = [run.examples[row].label for row in rows]
-    return with_priors(fit(embeddings, labels, run.settings.discovery), run.priors)

@@ -22,7 +22,7 @@ TERMS = (
 )
 
 
-def distillation(cosines: Tensor, student: float, teacher: Tensor | float) -> Tensor:
+def distillation(cosines: Tensor, student: float, teacher: float) -> Tensor:
     """Cross-entropy against the other view's sharper, detached prediction."""
     targets = (cosines.detach().flip(0) / teacher).softmax(dim=-1)
     return cross_entropy(cosines.flatten(0, 1) / student, targets.flatten(0, 1))
@@ -69,7 +69,7 @@ def loss_terms(
     labels: Tensor,
     groups: Tensor,
     prior: Tensor,
-    teacher_temperature: Tensor | float,
+    teacher_temperature: float,
     settings: LossSettings,
 ) -> Tensor:
     """Return the weighted `TERMS`, whose sum is the loss.

@@ -101,7 +101,7 @@ def embed_with_stage(
 
 
 def _write_findings(run: RunFolder, journal: Journal) -> None:
-    found = run.fit(run.embeddings(run.best_stage))
+    found = run.fit(run.best_stage)
     discovered = sum(not info.known for info in found.catalog.classes)
     log.info("Discovered %d classes. Writing the report", discovered)
     with journal.writing(LABELS) as path:

@@ -109,10 +109,14 @@ class RunFolder:
     def embeddings(self, stage: str) -> np.ndarray:
         return self._read_stage(stage)[EMBEDDINGS].numpy()
 
-    def fit(self, embeddings: np.ndarray) -> Fit:
-        """Fit the starting catalog to embeddings of all `examples`, with every label."""
-        labels = [label for _, label in self.examples]
-        return with_priors(fit(embeddings, labels, self.settings.discovery), self.priors)
+    def fit(self, stage: str) -> Fit:
+        """Fit the starting catalog to a stage's embeddings of all `examples`, with every label."""
+        return self.fit_rows(stage, np.arange(len(self.examples)), self.embeddings(stage))
+
+    def fit_rows(self, stage: str, rows: np.ndarray, embeddings: np.ndarray) -> Fit:
+        labels = [self.examples[row].label for row in rows]
+        held_out = None if stage == FROZEN else self.held_out[rows]
+        return with_priors(fit(embeddings, labels, self.settings.discovery, held_out), self.priors)
 
     @cached_property
     def _rows(self) -> list[dict]:

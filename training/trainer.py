@@ -80,8 +80,6 @@ class Trainer:
         self._typical_cls = self._mean_cls()
         self._totals = torch.zeros(len(TERMS), device=self._device)
         self._counts = torch.zeros_like(self.prior)
-        on_gpu = self._device.type == "cuda"
-        self._loss_terms = torch.compile(loss_terms, dynamic=False) if on_gpu else loss_terms
 
     def step(self) -> None:
         """Take one step. Nothing in it waits for the device."""
@@ -99,10 +97,8 @@ class Trainer:
         groups = lesson.groups[places[0]]
         labels = torch.where(lesson.labelled[places[0]], groups, -1)
         labels, groups = to_device(torch.stack([labels, groups]), self._device)
-        teacher = to_device(torch.tensor(self._teacher_temperature()), self._device)
-        terms = self._loss_terms(
-            cosines, projections, labels, groups, self.prior, teacher, settings.loss
-        )
+        teacher = self._teacher_temperature()
+        terms = loss_terms(cosines, projections, labels, groups, self.prior, teacher, settings.loss)
         terms.sum().backward()
         self._ranks.sum_gradients(list(self._parts.parameters()))
         for name, rate in (("model", schedule.rate), ("prompts", schedule.prompt_rate)):

@@ -52,7 +52,7 @@ def evaluate(
         run = RunFolder.open(subject)
         stage = stage or run.best_stage
         found = embed_with_stage(run, stage, paths, Machine.choose(device, cache, cache_gigabytes))
-        start = run.fit(run.embeddings(stage))
+        start = run.fit(stage)
         catalog, samples = start.catalog, start.samples
     if not found:
         raise UserError(f"None of the images in {truth} can be read.")

@@ -102,7 +102,7 @@ def test_a_stage_that_does_harm_is_not_the_best(again, full_run):
 def test_given_priors_start_the_catalog(again):
     run = again(preset="frozen", priors={"class-0": 90, "class-1": 10, "absent": 5})
 
-    priors = run.fit(run.embeddings("frozen")).catalog.priors
+    priors = run.fit("frozen").catalog.priors
 
     assert priors[0] / priors[1] == pytest.approx(9) and priors.sum() == pytest.approx(1)
 

@@ -61,8 +61,7 @@ def ablate(
             stages = {} if arm.rho in splits_seen else {run.stages[0]: run.stages[0]}
             splits_seen.add(arm.rho)
             for name, stage in (stages | {arm.name: run.stages[-1]}).items():
-                embeddings = run.embeddings(stage)
-                start = run.fit(embeddings)
+                embeddings, start = run.embeddings(stage), run.fit(stage)
                 answers = stream_labels(start.catalog, start.samples, embeddings[streamed])
                 scores = score(true, answers, split.known)
                 yield {

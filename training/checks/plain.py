@@ -1,15 +1,11 @@
 """The paper's step as one would first write it, to measure ours against.
 
-It is eager float32, makes each view with torchvision on the host, runs the whole network on every
-step and reads the loss after each. The prompts, head and loss are ours, so that the work is equal.
+It is eager float32, runs the whole network on every step and reads the loss after each. Its views
+lie ready on the host, as if a data loader always kept up. The prompts, head and loss are ours.
 """
 
-from collections.abc import Sequence
-
 import torch
-from PIL import Image
-from torch import nn
-from torchvision.transforms import v2
+from torch import Tensor, nn
 
 from sptnet.training.encoder import Encoder
 from sptnet.training.head import Head
@@ -23,7 +19,7 @@ class PlainTrainer:
     def __init__(
         self,
         encoder: Encoder,
-        pictures: Sequence[Image.Image],
+        pictures: Tensor,
         lesson: Lesson,
         schedule: Schedule,
         settings: TrainSettings,
@@ -36,15 +32,6 @@ class PlainTrainer:
         self._optimisers = [
             torch.optim.SGD(part.parameters(), lr=1e-4, momentum=0.9) for part in self._parts
         ]
-        self._view = v2.Compose(
-            [
-                v2.RandomResizedCrop(encoder.image_size, (settings.views.smallest_crop**2, 1)),
-                v2.RandomHorizontalFlip(),
-                v2.ToImage(),
-                v2.ToDtype(torch.float32, scale=True),
-                v2.Normalize(encoder.mean.tolist(), encoder.std.tolist()),
-            ]
-        )
         self._generator = torch.Generator().manual_seed(settings.seed)
         self._steps_done = 0
 
@@ -54,8 +41,8 @@ class PlainTrainer:
         for part, moves in zip(self._parts, moving, strict=True):
             part.requires_grad_(moves)
         places = lesson.draw(self._settings.batch_size, None, self._generator)
-        views = [self._view(self._pictures[place]) for place in places.flatten().tolist()]
-        features = self._encoder.vit(torch.stack(views).to(device) + self._encoder.prompt_image())
+        views = self._pictures[places.flatten()].to(device)
+        features = self._encoder.vit(views + self._encoder.prompt_image())
         cosines, projections = self._head(features.unflatten(0, (2, -1)))
         groups, prior = lesson.groups[places[0]].to(device), lesson.prior.to(device)
         labels = torch.where(lesson.labelled[places[0]].to(device), groups, -1)

@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from PIL import Image
 
 from sptnet.discovery.fit import fit
 from sptnet.formats.datasets import Example
@@ -72,7 +71,8 @@ class Rig:
 
     def plain(self, kind: str, device: torch.device) -> PlainTrainer:
         size = self.settings.image_size
-        pictures = [Image.fromarray(decode(self.images.paths[row], size)) for row in self.rows]
+        pixels = np.stack([decode(self.images.paths[row], size) for row in self.rows])
+        pictures = self.encoder.normalise(torch.from_numpy(pixels)).contiguous()
         encoder = copy.deepcopy(self.encoder).to(device)
         return PlainTrainer(encoder, pictures, self.lesson, self._schedule(kind), self.settings)
 

@@ -39,6 +39,7 @@ def timings(
     rig: Rig, device: torch.device, seconds: float, clock: Callable[[], float] = time.perf_counter
 ) -> Iterator[dict[str, Any]]:
     """Time our steps and the plain ones. On a GPU, ours raise an error if one waits for it."""
+    torch.compiler.reset()  # Past a limit of recompilations, torch would fall back to eager.
     for kind in KINDS:
         trainer, _ = rig.ours(kind, device, native_precision(device))
         ours = _seconds_a_step(trainer.step, device, seconds, clock, may_wait=False)
