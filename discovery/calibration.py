@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sptnet.discovery.model import familiar_chance, familiarity_cues
+from sptnet.discovery.model import familiarity_cues
 from sptnet.discovery.vectors import sigmoid, softmax
 
 _QUANTILES = np.linspace(0, 1, 201)
@@ -10,6 +10,7 @@ _NEWTON_STEPS = 8
 _USUAL_SHARPNESS = 20.0
 _USUAL_LOG_ODDS = 2.0
 _USUAL_POOR_FITS = 0.035
+_RATIO_WORTH = 0.35
 _STRANGERS_PER_POOR_FIT = 2.0
 # How many images the earlier trust is worth, when new ones revise it.
 _TRUST_MEMORY = 100
@@ -62,9 +63,9 @@ def revise_trust(trust: float, log_ratios: np.ndarray, moved_out: float) -> floa
     if not len(log_ratios):
         return trust
     poor_fits = (sigmoid(-log_ratios - _USUAL_LOG_ODDS) - _USUAL_POOR_FITS).sum()
-    expected = 1 - familiar_chance(log_ratios, trust).mean()
+    expected = 1 - sigmoid(_RATIO_WORTH * log_ratios + trust).mean()
     strangers = moved_out + _STRANGERS_PER_POOR_FIT * poor_fits + _TRUST_MEMORY * expected
     share = np.clip(strangers / (len(log_ratios) + _TRUST_MEMORY), 0.01, 0.7)
     trials = np.linspace(_LEAST_TRUST, _MOST_TRUST, 25)
-    chances = familiar_chance(log_ratios[:, None], trials).mean(axis=0)
+    chances = sigmoid(_RATIO_WORTH * log_ratios[:, None] + trials).mean(axis=0)
     return float(np.interp(1 - share, chances, trials))

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from sptnet.discovery.arrivals import arrival_times, newcomer_odds
 from sptnet.discovery.evidence import Clusters, Pairs
 from sptnet.discovery.graph import Graph
 from sptnet.discovery.groups import (
@@ -17,29 +18,36 @@ from sptnet.discovery.linkage import agglomerate
 
 _HABIT_TOGETHER = 0.1
 _HABIT_APART = 0.7
+# The more images a class has held, the more it takes to merge it away.
+_SETTLED, _HABIT_GROWTH = 10, 0.6
 # Naming a class pins only its most typical images, so its fringe is short of anchors.
 _REVIEWED_BONUS = 1.0
 # A cluster far under the usual size that almost joined another is a leftover, not a rare class.
 _LEFTOVER_SIZE = 0.3
 _LEFTOVER_SCORE = -2.0
 _ISOLATION = 1.2
-_VOTE_WORTH = 0.2
-_TAIL_WORTH = 0.04
+_VOTE_WORTH = 0.3
+_TAIL_WORTH = 0.06
 
 
-def link(graph: Graph, before: np.ndarray, reviewed: np.ndarray, smallest: int) -> np.ndarray:
+def link(
+    graph: Graph, before: np.ndarray, keys: np.ndarray, reviewed: np.ndarray, smallest: int
+) -> np.ndarray:
     """Return each point's cluster, or -1. Anchor groups keep their numbers.
 
     `before` is where the last re-discovery put each point. It tips close calls, so that classes
     do not flicker. `reviewed` marks the anchor groups that a person named.
     """
+    times = arrival_times(keys)
 
     def judge(clusters: Clusters, pairs: Pairs) -> np.ndarray:
         former, votes = majority(clusters.of_point, before, len(clusters.sizes))
         loyalty = np.sqrt(votes / clusters.sizes, dtype=np.float32)
-        habit = np.where(former[pairs.host] == former[pairs.guest], _HABIT_TOGETHER, -_HABIT_APART)
+        apart = _HABIT_APART + _HABIT_GROWTH * np.log(votes[pairs.guest] / _SETTLED + 1e-9).clip(0)
+        habit = np.where(former[pairs.host] == former[pairs.guest], _HABIT_TOGETHER, -apart)
         scores = join_scores(shipped_weights(), clusters, pairs)
         scores += habit * loyalty[pairs.host] * loyalty[pairs.guest]
+        scores -= newcomer_odds(clusters.of_point, times, pairs.host, pairs.guest)
         scores[np.isin(pairs.host, np.flatnonzero(reviewed))] += _REVIEWED_BONUS
         return scores
 
@@ -56,6 +64,14 @@ def polish(
 
     Return the choices, those of anchors too, and each point's cosine to the rest of its choice.
     """
+    moved, _ = _choose(graph, projected, clusters, tail_weight)
+    held = (graph.anchors >= 0) | (clusters < 0)
+    return _choose(graph, projected, np.where(held, clusters, moved), tail_weight)
+
+
+def _choose(
+    graph: Graph, projected: np.ndarray, clusters: np.ndarray, tail_weight: float
+) -> tuple[np.ndarray, np.ndarray]:
     count, inside = int(clusters.max()) + 1, np.flatnonzero(clusters >= 0)
     moved, fits = clusters.copy(), np.zeros(len(clusters), np.float32)
     if not count:

@@ -5,11 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from sptnet.discovery.arrivals import STILL_ARRIVING
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
 from sptnet.discovery.groups import group_sizes, majority, members
 
-# The share of its usual rate at which a class counts as still arriving.
-_STILL_ARRIVING = 0.3
 _FEWEST_PINS = 3
 
 
@@ -82,7 +81,7 @@ def _alongside(own: np.ndarray, rest: np.ndarray) -> bool:
         return False
     marks = own[[0, len(own) // 2, -1]]
     usual = np.minimum(len(own) / 2, np.diff(marks) * len(rest) / (rest[-1] - rest[0] + 1))
-    return bool((np.diff(np.searchsorted(rest, marks)) >= np.floor(_STILL_ARRIVING * usual)).all())
+    return bool((np.diff(np.searchsorted(rest, marks)) >= np.floor(STILL_ARRIVING * usual)).all())
 
 
 def uphold_decisions(

@@ -69,8 +69,7 @@ def learn_model(before: Model, lesson: Lesson, offsets: np.ndarray) -> Model:
     centre = np.vstack([means, before.prototypes[absent]]).mean(axis=0)
     modes, owners = split_modes(lesson.projected, groups, _MODE_GAP)
     modes, owners = split_latest(lesson.projected, modes, owners, lesson.keys)
-    # Where a class has pinned rows enough, the others might only teach it to overlook a newcomer.
-    trusted = lesson.pinned | (group_sizes(groups[lesson.pinned], classes)[groups] < _ENOUGH_PINS)
+    trusted = _trusted(lesson, classes)
     projection = whitener(class_residuals(points, np.where(trusted, modes, -1)), _SHRINKAGE)
     whitened = (points - centre) @ projection
     height = height_above(whitened)
@@ -101,6 +100,18 @@ def learn_model(before: Model, lesson: Lesson, offsets: np.ndarray) -> Model:
         gains=np.concatenate([gains, plain, before.gains[absent]]),
         spreads=np.concatenate([spreads, plain, before.spreads[absent]]),
     ).with_owners(np.arange(classes))
+
+
+def _trusted(lesson: Lesson, classes: int) -> np.ndarray:
+    """Mark the rows that may show what varies within a class.
+
+    A class's later rows might teach it to overlook a newcomer, or blur it with its own drift. So
+    its pinned rows serve alone if there are enough, and otherwise with its oldest.
+    """
+    pins = group_sizes(lesson.groups[lesson.pinned], classes)
+    room = 2 * max(_ENOUGH_PINS, pins.sum() / max(np.count_nonzero(pins), 1))
+    oldest = (rank_in_group(lesson.groups, lesson.keys) < room) | (lesson.keys < 0)
+    return lesson.pinned | (oldest & (pins[lesson.groups] < _ENOUGH_PINS))
 
 
 def _gains_and_spreads(

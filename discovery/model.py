@@ -8,7 +8,9 @@ import numpy as np
 from sptnet.discovery.vectors import best_two, lift, sigmoid, unit
 
 # Real strangers are nearer to the classes than the hidden classes that calibration practises on.
-_TEMPER = 0.35
+_TEMPER = 0.7
+# Trust is revised after the fact, when the strangers that lowered it may have a class of their own.
+_USUAL_TRUST, _HINDSIGHT = 0.3, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ def _best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.nd
 
 
 def familiar_chance(log_ratios: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
-    return sigmoid(_TEMPER * log_ratios + trust)
+    return sigmoid(_TEMPER * log_ratios + _HINDSIGHT * trust + (1 - _HINDSIGHT) * _USUAL_TRUST)
 
 
 def familiarity_cues(similarities: np.ndarray) -> np.ndarray:

@@ -52,7 +52,7 @@ def _cells(points: np.ndarray, reach: int) -> list[tuple[np.ndarray, np.ndarray]
     if count <= 2 * reach:
         return [(np.arange(len(points)),) * 2]
     centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
-    for sample in (points[::4], points[1::3]):
+    for sample in (points[::4], points[1::2]):
         home = [(sample[part] @ centres.T).argmax(axis=1) for part in blocks(len(sample), count)]
         centres = unit(group_sums(sample, np.concatenate(home), count))
     parts = blocks(len(points), count)

@@ -90,7 +90,7 @@ def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.nda
 
     graph = Graph.of(survey.points[rows], projected, anchors, survey.close_among(rows))
     reviewed = np.array([info.reviewed and not info.known for info in catalog.classes])[owners]
-    linked = link(graph, settled, reviewed, smallest)
+    linked = link(graph, settled, keys, reviewed, smallest)
     choices, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
     rate = catalog.settings.false_novel_rate * np.where(linked < 0, 1, _BENEFIT_OF_COMPANY)
     fits = relative_fits(fits, choices, np.median(catalog.model.typical))
