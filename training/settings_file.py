@@ -43,8 +43,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid TOML: {error}{shown}") from error
     if not table:
         raise UserError(f"{path} holds no settings.")
-    if isinstance(table.get("weights"), str):
-        table["weights"] = str(path.parent / Path(table["weights"]).expanduser())
+    for name, value in table.items():
+        if name.lower() == "weights" and isinstance(value, str):
+            table[name] = str(path.parent / Path(value).expanduser())
     return table
 
 
@@ -65,7 +66,9 @@ def _parse_assignment(text: str) -> dict[str, Any]:
 def _updated(settings: Any, table: dict[str, Any], prefix: str) -> Any:
     declared = {field.name: field for field in fields(settings)}
     changes = {}
-    for name, value in table.items():
+    for typed, value in table.items():
+        if (name := typed.lower()) in changes:
+            raise UserError(f"{prefix}{name} is given twice.")
         if name not in declared:
             raise _unknown(prefix, name, settings)
         if not is_dataclass(current := getattr(settings, name)):
@@ -83,9 +86,9 @@ def _updated(settings: Any, table: dict[str, Any], prefix: str) -> Any:
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is Literal:
-        if value not in get_args(kind):
+        if (choice := str(value).lower()) not in get_args(kind):
             raise UserError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}.")
-        return value
+        return choice
     kinds = get_args(kind) or (kind,)
     if float in kinds and type(value) is int:
         return float(value)
@@ -100,6 +103,6 @@ def _unknown(prefix: str, name: str, settings: Any) -> UserError:
         if is_dataclass(value):
             choices |= {inner: f"{key}.{inner}" for inner in vars(value) if inner not in choices}
     choices |= {key: prefix + key for key in vars(settings)}
-    close = difflib.get_close_matches(name.lower(), choices, 1)
+    close = difflib.get_close_matches(name, choices, 1)
     hint = f"Did you mean {choices[close[0]]}?" if close else "docs/training.md lists them all."
     return UserError(f"There is no setting {prefix + name!r}. {hint}")

@@ -30,10 +30,20 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert first == second
 
 
+def test_letter_case_does_not_matter(tmp_path):
+    (tmp_path / "a.toml").write_text('Preset = "FAST"\nWeights = "Vit"\n[LOSS]\nBeta = 4')
+
+    settings = gather_settings(str(tmp_path / "a.toml"), {}, [])
+
+    assert (settings.preset, settings.loss.beta) == ("fast", 4)
+    assert settings.weights == str(tmp_path / "Vit")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Seed = 1", "Did you mean seed"),
+        ("seeds = 1", "Did you mean seed"),
+        ("seed = 1\nSeed = 2", "seed is given twice"),
         ("beta = 1", "Did you mean loss.beta"),
         ("[loss]\nbeta = 1,5", "not valid TOML.*line 2"),
         ('[loss]\nbeta = "2"', "loss.beta must be a number"),
