@@ -122,9 +122,11 @@ class _Network:
         self.layer_inputs.append(rows)
         if not isinstance(layer, IntegerLinear):
             return rows
-        if layer.gain is not None:
-            rows = self.op("Mul", rows, layer.gain)
-        return self.op("QuantizeLinear", rows, np.float32(1), np.uint8(layer.zero_point))
+        gains = np.unique(1 if layer.gain is None else layer.gain)
+        if len(gains) > 1:
+            rows, gains = self.op("Mul", rows, np.asarray(layer.gain)), np.ones(1)
+        step = np.float32(1 / gains[0])
+        return self.op("QuantizeLinear", rows, step, np.uint8(layer.zero_point))
 
     def _multiply(self, rows: str, layer: Linear) -> str:
         if not isinstance(layer, IntegerLinear):

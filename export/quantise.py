@@ -12,6 +12,7 @@ from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
 _HEADROOM = 1.1
 # Without VNNI, x86 adds two neighbouring products in 16 bits, which hold 255 x 128 and no more.
 _PAIR_LIMIT = 128
+_EVEN_REACH = 4
 
 
 def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
@@ -63,7 +64,10 @@ def _centred(layer: Linear, seen: Range) -> tuple[np.ndarray, np.ndarray, Intege
 def _after_activation(layer: Linear, seen: Range) -> IntegerLinear:
     # A neuron that stayed silent may fire for a new class, so it gets the room of a typical one.
     reach = np.maximum(seen.high, max(np.median(seen.high), 0.1))
-    limits, dip = _limits(layer, reach), max(-seen.low.min(), 0)
+    # Where no neuron stands out, one gain for all is as exact, and saves a pass over the table.
+    even = reach.max() <= _EVEN_REACH * np.median(seen.high)
+    limits = np.full_like(reach, _HEADROOM * reach.max()) if even else _limits(layer, reach)
+    dip = max(-seen.low.min(), 0)
     zero_point = int(np.ceil(255 * dip / (limits.min() + dip)))
     gain = (255 - zero_point) / limits
     return replace(_round(layer, seen, gain, np.zeros_like(gain), zero_point), gain=gain)
