@@ -15,10 +15,11 @@ from sptnet.discovery.groups import (
 )
 from sptnet.discovery.judge import join_scores, shipped_weights
 from sptnet.discovery.linkage import agglomerate
+from sptnet.discovery.vectors import dots, unit
 
 _HABIT_TOGETHER = 0.1
 _HABIT_APART = 0.7
-# The more images a class has held, the more it takes to merge it away.
+# The more of the stream a class has held, the more it takes to merge it away.
 _SETTLED, _HABIT_GROWTH = 10, 0.6
 # Naming a class pins only its most typical images, so its fringe is short of anchors.
 _REVIEWED_BONUS = 1.0
@@ -26,6 +27,7 @@ _REVIEWED_BONUS = 1.0
 _LEFTOVER_SIZE = 0.3
 _LEFTOVER_SCORE = -2.0
 _ISOLATION = 1.2
+_SHARED = 0.4  # From about 0.6, too little of a point is left.
 _VOTE_WORTH = 0.3
 _TAIL_WORTH = 0.06
 
@@ -43,7 +45,10 @@ def link(
     def judge(clusters: Clusters, pairs: Pairs) -> np.ndarray:
         former, votes = majority(clusters.of_point, before, len(clusters.sizes))
         loyalty = np.sqrt(votes / clusters.sizes, dtype=np.float32)
-        apart = _HABIT_APART + _HABIT_GROWTH * np.log(votes[pairs.guest] / _SETTLED + 1e-9).clip(0)
+        lasting = np.minimum(votes, np.bincount(clusters.of_point, keys > 0))
+        apart = _HABIT_APART + _HABIT_GROWTH * np.log(
+            lasting[pairs.guest].clip(_SETTLED) / _SETTLED
+        )
         habit = np.where(former[pairs.host] == former[pairs.guest], _HABIT_TOGETHER, -apart)
         scores = join_scores(shipped_weights(), clusters, pairs)
         scores += habit * loyalty[pairs.host] * loyalty[pairs.guest]
@@ -64,29 +69,33 @@ def polish(
 
     Return the choices, those of anchors too, and each point's cosine to the rest of its choice.
     """
-    moved, _ = _choose(graph, projected, clusters, tail_weight)
+    if clusters.max() < 0:
+        return clusters, np.zeros(len(clusters), np.float32)
+    votes = graph.votes()
+    # What a point shares with its neighbours speaks through their votes, and must not count twice.
+    own = unit(projected - _SHARED * (votes @ projected))
     held = (graph.anchors >= 0) | (clusters < 0)
-    return _choose(graph, projected, np.where(held, clusters, moved), tail_weight)
+    clusters = np.where(held, clusters, _choose(own, votes, clusters, graph.anchored, tail_weight))
+    choices = _choose(own, votes, clusters, graph.anchored, tail_weight)
+    others = group_sums(projected, clusters, int(clusters.max()) + 1)[choices]
+    others[choices == clusters] -= projected[choices == clusters]
+    return choices, dots(projected, unit(others))
 
 
 def _choose(
-    graph: Graph, projected: np.ndarray, clusters: np.ndarray, tail_weight: float
-) -> tuple[np.ndarray, np.ndarray]:
+    points: np.ndarray, votes: csr_array, clusters: np.ndarray, anchored: int, tail_weight: float
+) -> np.ndarray:
     count, inside = int(clusters.max()) + 1, np.flatnonzero(clusters >= 0)
-    moved, fits = clusters.copy(), np.zeros(len(clusters), np.float32)
-    if not count:
-        return moved, fits
     worth = np.full(len(inside), _VOTE_WORTH, np.float32)
-    votes = graph.votes() @ csr_array((worth, (inside, clusters[inside])), (len(clusters), count))
+    votes = votes @ csr_array((worth, (inside, clusters[inside])), (len(clusters), count))
     # Votes and sharper means both favour large clusters, so those under the usual size get relief.
     sizes = group_sizes(clusters, count)
-    shortfall = np.log(np.median(sizes[: max(graph.anchored, 1)]) / sizes.clip(5)).clip(0, 3)
+    shortfall = np.log(np.median(sizes[: max(anchored, 1)]) / sizes.clip(5)).clip(0, 3)
     relief = (_TAIL_WORTH * tail_weight * shortfall).astype(np.float32)
-    sums = group_sums(projected, clusters, count)
-    for rows, cosines in cosines_to_groups(projected, clusters, sums):
-        moved[rows] = (cosines + votes[rows].toarray() + relief).argmax(axis=1)
-        fits[rows] = cosines[np.arange(len(cosines)), moved[rows]]
-    return moved, fits
+    tables = cosines_to_groups(points, clusters, group_sums(points, clusters, count))
+    return np.concatenate(
+        [(cosines + votes[rows].toarray() + relief).argmax(axis=1) for rows, cosines in tables]
+    )
 
 
 def relative_fits(fits: np.ndarray, clusters: np.ndarray, usual: float) -> np.ndarray:

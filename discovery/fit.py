@@ -72,7 +72,7 @@ def fit(
 
 def _passes(rows: int) -> list[int]:
     """Say how many unlabelled rows each pass takes. A later pass works in a better space."""
-    return [min(rows, _FIRST_PASS), rows] if rows else []
+    return [_FIRST_PASS, rows] if rows > _FIRST_PASS else [rows] * 3 if rows else []
 
 
 def _with_priors(catalog: Catalog, class_ids: np.ndarray) -> Catalog:

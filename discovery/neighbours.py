@@ -49,7 +49,7 @@ def neighbour_matrix(neighbours: np.ndarray, shares: np.ndarray, points: int) ->
 
 def _cells(points: np.ndarray, reach: int) -> list[tuple[np.ndarray, np.ndarray]]:
     count = len(points) // _CELL_SIZE
-    if count <= 2 * reach:
+    if count <= 4 * reach:
         return [(np.arange(len(points)),) * 2]
     centres = points[np.random.default_rng(0).choice(len(points), count, replace=False)]
     for sample in (points[::4], points[1::2]):
