@@ -32,7 +32,7 @@ class ModelSettings:
 @dataclass(frozen=True)
 class ViewSettings:
     labelled_share: float | None = _within(None, 0, 1)
-    neighbours: int = _within(8, 0, 100)
+    neighbours: int = _within(3, 0, 100)
     patches: int = _within(96, 0)
     cls_dropout: float = _within(0.8, 0, 0.99)
     smallest_crop: float = _within(0.8, 0.05, 1)
