@@ -28,7 +28,7 @@ from sptnet.inference.session import relative_errors
 
 PROGRAM = Path(sys.executable).with_name("sptnet-cli")
 PARTS = ("peers", "interfaces", "photos", "latency")
-PHOTOS = 240
+PHOTOS = 600
 
 
 def peer_rates(peers, names, files, catalog, draft=False):
