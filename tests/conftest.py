@@ -1,3 +1,4 @@
+import signal
 from contextlib import closing
 
 import pytest
@@ -9,6 +10,11 @@ from kafka_stream import KafkaStream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
