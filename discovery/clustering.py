@@ -27,7 +27,8 @@ _REVIEWED_BONUS = 1.0
 _LEFTOVER_SIZE = 0.3
 _LEFTOVER_SCORE = -2.0
 _ISOLATION = 1.2
-_SHARED = 0.4  # From about 0.6, too little of a point is left.
+# A hub has many votes. Taking them all away would turn it against its own class.
+_SHARED, _MOST_SHARED = 0.4, 0.6
 _VOTE_WORTH = 0.3
 _TAIL_WORTH = 0.06
 
@@ -73,7 +74,8 @@ def polish(
         return clusters, np.zeros(len(clusters), np.float32)
     votes = graph.votes()
     # What a point shares with its neighbours speaks through their votes, and must not count twice.
-    own = unit(projected - _SHARED * (votes @ projected))
+    shares = np.minimum(_SHARED, _MOST_SHARED / votes.sum(axis=1), dtype=np.float32)
+    own = unit(projected - shares[:, None] * (votes @ projected))
     held = (graph.anchors >= 0) | (clusters < 0)
     clusters = np.where(held, clusters, _choose(own, votes, clusters, graph.anchored, tail_weight))
     choices = _choose(own, votes, clusters, graph.anchored, tail_weight)

@@ -185,3 +185,12 @@ def test_empty_and_wrong_batches():
     with pytest.raises(UserError, match="width 64"):
         world.observe(np.ones((2, 3)))
     assert world.labels() == []
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.3])
+def test_tight_classes_keep_every_image(noise):
+    blobs = Blobs(noise=noise)
+    world = blobs.world()
+    embeddings, truth = blobs.draw(range(6), 300)
+    stream(world, embeddings)
+    assert all(label in (name, None) for label, name in zip(world.labels(), truth, strict=True))
