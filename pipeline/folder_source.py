@@ -20,7 +20,7 @@ _SCANNING_SHARE = 0.1
 
 
 class FolderSource:
-    """When watching, a file is read once two scans have found it unchanged."""
+    """When watching, a file is read once it has stayed unchanged for a second."""
 
     def __init__(self, folder: Path, store: Store, watch: bool) -> None:
         self._folder = folder
@@ -31,7 +31,7 @@ class FolderSource:
         self._read = {name: (signature, digest) for name, signature, digest in rows}
         # Files that were read and are not yet in the state, with the position that covers them.
         self._unsaved: deque[tuple[int, str, str, str]] = deque()
-        self._changed = self._scan()
+        self._scan()
         self._ready = deque(() if watch else self._changed)
 
     def __len__(self) -> int:
@@ -39,7 +39,10 @@ class FolderSource:
 
     def next(self) -> Message | None:
         """Return the next message, or None if there is none for now."""
-        if not self._ready and time.monotonic() >= self._next_scan:
+        if not self._ready and time.monotonic() >= self._settled_at:
+            self._settled_at = math.inf
+            self._ready.extend(p for p, seen in self._changed.items() if _signature(p) == seen)
+        if not self._ready and self._settled_at == math.inf and time.monotonic() >= self._next_scan:
             self._rescan()
         while self._ready:
             if message := self._open(self._ready.popleft()):
@@ -53,27 +56,24 @@ class FolderSource:
             _, *row = self._unsaved.popleft()
             self._store.db.execute("REPLACE INTO files VALUES (?, ?, ?)", row)
 
-    def _scan(self) -> dict[Path, str]:
-        """Return the files that are not as they were when last read, with their signatures."""
+    def _scan(self) -> None:
+        """Note the files that are not as they were when last read, with their signatures."""
         started = time.monotonic()
         changed = {}
         for path in list_images(self._folder):
             signature = _signature(path)
             if signature != self._read.get(image_id(path, self._folder), ("",))[0]:
                 changed[path] = signature
-        pause = max(_SETTLE_SECONDS, (time.monotonic() - started) / _SCANNING_SHARE)
-        self._next_scan = time.monotonic() + pause if self._watch else math.inf
-        return changed
+        self._changed, now = changed, time.monotonic()
+        self._settled_at = now + _SETTLE_SECONDS if self._watch else math.inf
+        self._next_scan = now + (now - started) / _SCANNING_SHARE if self._watch else math.inf
 
     def _rescan(self) -> None:
-        before = self._changed
         try:
-            self._changed = self._scan()
+            self._scan()
         except (OSError, UserError) as error:  # A folder was moved, or its share is away.
             log.warning("Cannot list %s for now: %s", self._folder, error)
             self._next_scan = time.monotonic() + 5 * _SETTLE_SECONDS
-            return
-        self._ready.extend(path for path, now in self._changed.items() if before.get(path) == now)
 
     def _open(self, path: Path) -> Message | None:
         name, signature = image_id(path, self._folder), self._changed[path]
