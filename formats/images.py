@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import warnings
 from contextlib import suppress
 from functools import cache
 from typing import BinaryIO
@@ -90,6 +91,8 @@ def _set_up_pillow() -> None:
     # Pillow's own limit lies below a 100-megapixel photo.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    # Such an image is refused, with its reason.
+    warnings.filterwarnings("ignore", f"Image size .* exceeds limit of {MAX_PIXELS} pixels")
 
 
 def _load(file: BinaryIO, size: int) -> Image.Image:
