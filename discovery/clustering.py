@@ -30,7 +30,7 @@ _ISOLATION = 1.2
 # A hub has many votes. Taking them all away would turn it against its own class.
 _SHARED, _MOST_SHARED = 0.4, 0.6
 _VOTE_WORTH = 0.3
-_TAIL_WORTH = 0.06
+_TAIL_WORTH = 0.05
 
 
 def link(
