@@ -21,9 +21,8 @@ MOST_POINTS_LOST = 1.0
 FEWEST_IMAGES = 100
 _SPLITS = 10
 # Measured on DINOv2: the loss of retrieval grows as about this power of how far the picture is
-# shrunk, and a stream's accuracy falls by about this share of it.
+# shrunk, and a stream's accuracy falls by about as much.
 _CURVE = 1.5
-_ACCURACY_PER_RETRIEVAL = 2 / 3
 _AS_HARD = 0.7  # Of the held-out images' retrieval error.
 _PROOF = 2.5  # Standard errors. Several measures of several variants get a chance to object.
 
@@ -94,7 +93,7 @@ class Jury:
         slope /= max(shrinking @ shrinking, 1e-9)
         return [
             Verdict(
-                self._change(_ACCURACY_PER_RETRIEVAL * (retrieval[0] + share * slope)),
+                self._change(retrieval[0] + share * slope),
                 {"retrieval": self._change(own), **self._trials(found)},
             )
             for share, own, found in zip(shrinking, retrieval, marks, strict=True)

@@ -23,7 +23,7 @@ from sptnet.inference.session import open_network, relative_errors
 
 # Shares of the trained side. Known classes cannot show how much detail a new class will need,
 # so the second list is only for pictures so small that they lose none.
-_SIDES = (16 / 16, 14 / 16, 13 / 16, 12 / 16)
+_SIDES = (16 / 16, 15 / 16, 14 / 16, 13 / 16, 12 / 16)
 _SIDES_FOR_SMALL_PICTURES = (10 / 16, 8 / 16)
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 8
