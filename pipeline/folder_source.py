@@ -31,6 +31,7 @@ class FolderSource:
         self._read = {name: (signature, digest) for name, signature, digest in rows}
         # Files that were read and are not yet in the state, with the position that covers them.
         self._unsaved: deque[tuple[int, str, str, str]] = deque()
+        self._settled_at = self._next_scan = math.inf
         self._scan()
         self._ready = deque(() if watch else self._changed)
 
@@ -65,8 +66,9 @@ class FolderSource:
             if signature != self._read.get(image_id(path, self._folder), ("",))[0]:
                 changed[path] = signature
         self._changed, now = changed, time.monotonic()
-        self._settled_at = now + _SETTLE_SECONDS if self._watch else math.inf
-        self._next_scan = now + (now - started) / _SCANNING_SHARE if self._watch else math.inf
+        if self._watch:
+            self._settled_at = now + _SETTLE_SECONDS
+            self._next_scan = now + (now - started) / _SCANNING_SHARE
 
     def _rescan(self) -> None:
         try:
