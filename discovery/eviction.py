@@ -9,6 +9,11 @@ from sptnet.discovery.vectors import rank_in_group
 _CLASS_RESERVE = 10
 
 
+def novel_share(capacity: int, unpinned: int) -> int:
+    """Return how many of the newest novel samples outlast eviction, if `unpinned` samples do."""
+    return min(capacity // 2, unpinned - capacity // 4)
+
+
 def eviction_order(
     keys: np.ndarray, class_ids: np.ndarray, pinned: np.ndarray, capacity: int
 ) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sptnet.discovery.catalog import NOVEL
-from sptnet.discovery.eviction import eviction_order
+from sptnet.discovery.eviction import eviction_order, novel_share
 from sptnet.discovery.inputs import as_embeddings
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.vectors import unit
@@ -41,6 +41,7 @@ class Memory:
 
     def __init__(self, samples: Samples, capacity: int) -> None:
         self.capacity = capacity
+        self._freed = int(_FREED_SHARE * capacity)
         self._rows = np.empty(0, dtype=_ROW)
         self._index: faiss.Index = faiss.IndexFlatIP(samples.embeddings.shape[1])
         self._on_gpu = faiss.get_num_gpus() > 0
@@ -53,15 +54,23 @@ class Memory:
 
     @property
     def novel_count(self) -> int:
-        """The samples that wait for a class. Those that a person set aside do not."""
-        return int(((self._rows["class_id"] == NOVEL) & ~self._rows["pinned"]).sum())
+        return int(self._waiting.sum())
+
+    @property
+    def novel_capacity(self) -> int:
+        """So many of the newest novel samples are safe, unless pinned ones leave no room at all."""
+        unpinned = self.capacity - self._freed - int(self._rows["pinned"].sum())
+        return max(novel_share(self.capacity, unpinned), self._freed, 1)
+
+    def novel_after(self, key: int) -> int:
+        return int((self._waiting & (self._rows["key"] > key)).sum())
 
     def add(self, samples: Samples) -> Evicted:
         self._append(samples)
         rows = self._rows
         doomed = np.empty(0, dtype=np.int64)
         if len(rows) > self.capacity:
-            surplus = len(rows) - self.capacity + int(_FREED_SHARE * self.capacity)
+            surplus = len(rows) - self.capacity + self._freed
             order = eviction_order(rows["key"], rows["class_id"], rows["pinned"], self.capacity)
             doomed = np.sort(order[:surplus])
             self._drop(doomed)
@@ -95,6 +104,11 @@ class Memory:
             return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0), np.float32)
         similarities, rows = self._index.search(queries, min(k, len(self)))
         return self._rows["key"][rows], similarities
+
+    @property
+    def _waiting(self) -> np.ndarray:
+        """Marks the samples that wait for a class. Those that a person set aside do not."""
+        return (self._rows["class_id"] == NOVEL) & ~self._rows["pinned"]
 
     def _set(self, column: str, keys: ArrayLike, values: ArrayLike) -> None:
         _, rows, given = np.intersect1d(self._rows["key"], keys, return_indices=True)

@@ -48,11 +48,12 @@ class FolderStream:
 
     def _live_step(self, stop: threading.Event) -> int:
         self._rediscoverer.tick()
-        if self._rediscoverer.overrun and not stop.wait(_PATIENCE_SECONDS):
+        room = self._rediscoverer.room
+        if not room and not stop.wait(_PATIENCE_SECONDS):
             return 0
         if not self._worker.busy:
             stop.wait(_PATIENCE_SECONDS)
-        return self._answer(_BATCH, _PATIENCE_SECONDS)
+        return self._answer(min(_BATCH, room or _BATCH), _PATIENCE_SECONDS)
 
     def _reproducible_step(self) -> int:
         """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""

@@ -46,13 +46,16 @@ class Rediscoverer:
         return rediscovery_due(self.unseen, memory, self._settings.rediscover_images)
 
     @property
-    def overrun(self) -> bool:
-        """Whether taking more images now could push out ones that no re-discovery has seen."""
-        if self._running is None:
-            return False
-        with self._discoverer.lock:
-            waiting = self._discoverer.store.samples.count_after(self._running[0].last_key)
-            return waiting > self._discoverer.memory.capacity // 4
+    def room(self) -> int:
+        """How many images can be taken now, and push out none that re-discovery has yet to see."""
+        discoverer = self._discoverer
+        with discoverer.lock:
+            room = discoverer.memory.capacity // 4
+            if self._running:
+                room -= discoverer.store.samples.count_after(self._running[0].last_key)
+            elif self._failed:  # Waiting would not help, and would hold up the ledger.
+                return room
+            return max(0, min(room, discoverer.memory.novel_capacity - self._unseen_novel))
 
     def run(self) -> None:
         """Re-discover now, in this thread."""
@@ -76,7 +79,14 @@ class Rediscoverer:
     def _due(self) -> bool:
         if time.monotonic() - self._last_run >= self._settings.rediscover_seconds:
             return self.unseen > 0
-        return not self._failed and self.due_by_count
+        with self._discoverer.lock:
+            crowded = 2 * self._unseen_novel >= self._discoverer.memory.novel_capacity
+        return not self._failed and (crowded or self.due_by_count)
+
+    @property
+    def _unseen_novel(self) -> int:
+        discoverer = self._discoverer
+        return discoverer.memory.novel_after(discoverer.store.get("rediscovered_through", 0))
 
     def _snapshot(self) -> _Snapshot:
         discoverer = self._discoverer

@@ -39,6 +39,7 @@ class LocalStack(ExitStack):
         self._paths = {"/model": model, "/data/state": folder / "state"}
 
     def start(self, workers):
+        self._started = time.time()
         self.services = [self._start("worker", number) for number in range(workers)]
         self.services.append(self._start("discoverer"))
         for service in self.services:
@@ -66,6 +67,12 @@ class LocalStack(ExitStack):
 
     def query(self, expression):
         answer = _get(self._prometheus, f"v1/query?{urlencode({'query': expression})}")
+        return answer["data"]["result"]
+
+    def graph(self, expression):
+        """Return the series that a dashboard would draw since the start."""
+        span = {"start": self._started, "end": time.time(), "step": 10 / self.speed}
+        answer = _get(self._prometheus, f"v1/query_range?{urlencode({'query': expression} | span)}")
         return answer["data"]["result"]
 
     def scaled(self, text):
@@ -142,6 +149,8 @@ def calm_then_burst(stack, calm, burst, rate):
                 shares = stack.query('{__name__=~"sptnet:novel_share:.*", window="short"}')
                 figures = (f"{s['metric']['__name__']} {float(s['value'][1]):.2f}" for s in shares)
                 print(f"{images.name}, {seconds:3.0f} s:", *figures)
+        # On a busy machine the workers lag, and would answer the calm together with the burst.
+        eventually(lambda: stack.query('sptnet:images:baseline{window="short"} >= 50'))
         outcomes.append(time.monotonic() - started if ALERT in stack.alerts() else None)
     return outcomes[0] is not None, outcomes[1]
 

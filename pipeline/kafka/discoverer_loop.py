@@ -50,11 +50,10 @@ class DiscovererLoop:
             stack.enter_context(closing(reader))
             rediscoverer = Rediscoverer(discoverer)
             log.info("Discovering from catalog version %d", discoverer.catalog.version)
-            # One batch must not flush a small memory.
-            limit = min(_BATCH, discoverer.memory.capacity // 4)
             while not stop.is_set():
                 # Kafka keeps what slow re-discovery has no room for, and workers never wait.
-                records = [] if rediscoverer.overrun else reader.poll(0.1, limit)
+                limit = min(_BATCH, rediscoverer.room)
+                records = reader.poll(0.1, limit) if limit else []
                 offsets = {record.partition: record.offset + 1 for record in records}
                 if records:
                     checkpoint = partial(discoverer.store.save_offsets, reader.topic, offsets)
@@ -64,8 +63,8 @@ class DiscovererLoop:
                 discoverer.publish(self._deliver)
                 reader.done(offsets)
                 pulse.progressed()
-                if reader.lag.messages < _BATCH or rediscoverer.overrun:
-                    stop.wait(_GATHER_SECONDS if len(records) < limit // 4 else 0)
+                if not limit or (reader.lag.messages < _BATCH and len(records) < limit // 4):
+                    stop.wait(_GATHER_SECONDS)
 
     def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:
         if time.monotonic() - self._published_at > _REPUBLISH_SECONDS:

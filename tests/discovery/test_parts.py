@@ -62,6 +62,23 @@ def test_memory_evicts_the_oldest_of_the_largest_class_and_never_a_pinned_sample
     assert memory.nearest(embeddings[[0, 39]], 1)[0].tolist() == [[1], [40]]
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_newest_novel_samples_outlast_eviction_up_to_the_novel_capacity(seed):
+    chance = np.random.default_rng(seed)
+    capacity, count = int(chance.integers(20, 300)), 900
+    classes = chance.integers(0, chance.integers(1, 40), count)
+    class_ids = np.where(chance.random(count) < chance.uniform(0.2, 0.9), -1, classes)
+    pinned = np.arange(count) < chance.uniform(0, 0.7) * capacity
+    keys, embeddings = np.arange(1, count + 1), chance.normal(size=(count, 4))
+    samples = Samples(keys, embeddings, class_ids, pinned, np.ones(count))
+    memory = Memory(samples.take(slice(capacity)), capacity)
+    for end in range(capacity + 9, count, 9):
+        memory.add(samples.take(slice(end - 9, end)))
+        newest = keys[:end][(class_ids[:end] == -1) & ~pinned[:end]][-memory.novel_capacity :]
+        assert np.isin(newest, memory.snapshot().keys).all()
+        assert memory.novel_after(newest[0] - 1) == len(newest)
+
+
 def test_known_names_are_fixed_and_discovered_ones_matched_once():
     truth = ["a", "a", "x", "x", "x", "x", "y", "y"]
     result = score(truth, ["a", "n1", "n1", "n1", "n2", "n2", "n3", None], {"a"})

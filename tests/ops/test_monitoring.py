@@ -39,7 +39,7 @@ def after_burst(program, model, tmp_path_factory):
 
 def test_a_burst_reaches_alertmanager_though_rediscovery_absorbs_it(after_burst):
     stack, (early, seconds) = after_burst
-    assert not early and seconds is not None
+    assert not early and seconds is not None, [service.log for service in stack.services]
     eventually(lambda: "NewClassFound" in stack.alerts())
     assert stack.services[0].metric("sptnet_images_total", status="discovered")
     assert not stack.query('ALERTS{severity="critical", alertstate="firing"}')
@@ -51,7 +51,7 @@ def test_every_dashboard_query_finds_data(after_burst):
     for panel in dashboard["panels"]:
         for target in panel["targets"]:
             query = target["expr"].replace("$job", "sptnet").replace("$__rate_interval", "40s")
-            assert stack.query(query), query
+            assert stack.graph(query), query
 
 
 def test_every_metric_that_rules_or_docs_name_exists_and_is_well_named(after_burst, program):
