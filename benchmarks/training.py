@@ -27,7 +27,7 @@ def time_fast(examples, settings, device, folder, clock):
     started = clock()
     encoder, images = load_encoder(settings).to(device), Images([path for path, _ in examples])
     features = Features(encoder, native_precision(device), Cache(folder, 0))
-    features.embed(images, list(images.digests))
+    features.outputs(images, list(images.digests))
     once = clock() - started
 
     split = open_world_split([label for _, label in examples], settings.seed)

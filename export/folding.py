@@ -8,8 +8,9 @@ from timm.layers import Mlp
 from timm.layers.activations import GELU, GELUTanh, QuickGELU
 from torch import nn
 
-from sptnet.export.weights import Activation, Block, Linear, Norm, Weights
+from sptnet.export.weights import Activation, Block, Cues, Linear, Norm, Weights
 from sptnet.formats.errors import UserError
+from sptnet.training.cues import EPSILON
 from sptnet.training.encoder import Encoder
 
 _ACTIVATIONS: dict[type, Activation] = {
@@ -41,7 +42,16 @@ def fold(encoder: Encoder) -> Weights:
         final_norm=_norm(vit.norm),
         heads=vit.blocks[0].attn.num_heads,
         activation=_activation(vit.blocks[0].mlp),
+        cues=_cues(encoder),
     )
+
+
+def _cues(encoder: Encoder) -> Cues | None:
+    if not encoder.cues.weight.numel():
+        return None
+    ones = np.ones(encoder.vit.embed_dim, np.float32)
+    centre, weight = _array(encoder.cues.centre), _array(encoder.cues.weight)
+    return Cues(tuple(encoder.pooling_depths), Norm(ones, 0 * ones, EPSILON), centre, weight)
 
 
 def _activation(mlp: nn.Module) -> Activation:

@@ -1,10 +1,12 @@
-"""The ONNX network: bytes of pixels in, the CLS embedding out."""
+"""The ONNX network: bytes of pixels in, the embedding out."""
+
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from sptnet.export.graph import Graph
-from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
+from sptnet.export.weights import Block, Cues, IntegerLinear, Linear, Norm, Weights
 from sptnet.formats.model_folder import INPUT, OUTPUT
 
 
@@ -37,17 +39,22 @@ class _Network:
         tokens = self._tokens()
         if weights.first_norm:
             tokens = self._norm(tokens, weights.first_norm)
+        passed = [tokens]
         for block in weights.blocks[:-1]:
-            tokens = self._mlp(self._attention(tokens, block), block)
+            passed.append(tokens := self._mlp(self._attention(tokens, block), block))
         probes = self.layer_inputs.copy() if probed else []
         self.half = False  # What remains is cheap.
         last = weights.blocks[-1]
         cls = self._mlp(self._cls_attention(tokens, last), last)
-        self.graph.rename(self._norm(cls, weights.final_norm), OUTPUT)
+        embedding, width = self._norm(cls, weights.final_norm), weights.dim
+        if cues := weights.cues:
+            embedding = self.op("Concat", embedding, self._cues(passed, cues), axis=1)
+            width += cues.weight.shape[1]
+        self.graph.rename(embedding, OUTPUT)
         size, describe = weights.image_size, helper.make_tensor_value_info
         return self.graph.to_model(
             describe(INPUT, TensorProto.UINT8, ["batch", size, size, 3]),
-            [describe(OUTPUT, TensorProto.FLOAT, ["batch", weights.dim])]
+            [describe(OUTPUT, TensorProto.FLOAT, ["batch", width])]
             + [describe(name, TensorProto.FLOAT, None) for name in probes],
         )
 
@@ -96,6 +103,21 @@ class _Network:
         values = self._per_head(pooled, to_value.reshape(dim, heads, -1).transpose(1, 0, 2))
         mixed = op("Add", op("Reshape", values, [0, dim]), value_bias)
         return op("Add", cls, self._linear(mixed, block.attention_out))
+
+    def _cues(self, passed: list[str], cues: Cues) -> str:
+        """`passed` holds the tokens after each number of blocks."""
+        op, count = self.op, self.by_image[1]
+        *centres, cls_centre = cues.centre.reshape(-1, self.weights.dim)
+        patches = count - len(self.weights.prefix)
+        shares = (np.arange(count)[None] >= count - patches) / np.float32(patches)
+        parts = []
+        for depth, centre in zip(cues.depths, centres, strict=True):
+            # Centred first, the mean loses little to a provider that works in bf16.
+            normed = self._norm(passed[depth], replace(cues.norm, shift=-centre))
+            mean = op("MatMul", shares.astype(np.float32), op("Reshape", normed, self.by_image))
+            parts.append(op("Reshape", mean, [-1, self.weights.dim]))
+        cls = op("Gather", op("Reshape", passed[-1], self.by_image), np.int64(0), axis=1)
+        return op("MatMul", op("Concat", *parts, op("Sub", cls, cls_centre), axis=1), cues.weight)
 
     def _per_head(self, rows: str, matrices: np.ndarray) -> str:
         """Multiply each head's row of (batch, heads, n) by that head's matrix."""

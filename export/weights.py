@@ -52,6 +52,16 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
+class Cues:
+    """As in training: (summary - centre) @ weight follows the CLS token in the embedding."""
+
+    depths: tuple[int, ...]
+    norm: Norm
+    centre: np.ndarray
+    weight: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Weights:
     patch: np.ndarray
     """(patch, patch, 3, dim), for pixels from 0 to 255."""
@@ -64,6 +74,7 @@ class Weights:
     final_norm: Norm
     heads: int
     activation: Activation
+    cues: Cues | None
     integer_patch: IntegerLinear | None = None
     """Takes the place of `patch`. Pixels are bytes already, so they need no rounding."""
 

@@ -35,6 +35,8 @@ from sptnet.training.views import CachedViews, FreshViews, Views
 
 log = logging.getLogger(__name__)
 
+_OUTPUTS = "frozen-outputs.safetensors"
+
 
 class Course:
     """A "row" counts all listed files, and a "place" only the readable ones."""
@@ -71,6 +73,7 @@ class Course:
         for stage in stages[1 : stages.index(best) + 1]:
             self._reach(f"final-{stage}", stage, self._labels)
         self._journal.note(stages=list(stages))
+        (self._journal.folder / _OUTPUTS).unlink(missing_ok=True)
         return best
 
     def _reach(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
@@ -109,7 +112,7 @@ class Course:
         self._journal.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
         if settings.preset != "frozen" and settings.last_block.cached:
             self._store = self._new_store()
-        found = self._features.embed(images, list(images.digests), self._store)
+        found = self._features.outputs(images, list(images.digests), self._store)
         lost = {label for _, label in self._examples} - {self._examples[r].label for r in found}
         if not any(self._examples[row].label for row in found):
             raise UserError("None of the labelled images can be read.")
@@ -126,7 +129,10 @@ class Course:
         ]
         with self._journal.writing(run_folder.LEFT_OUT) as path:
             path.write_text(json.dumps(left_out))
-        return torch.stack([found[row] for row in self._rows])
+        outputs = [found[row] for row in self._rows]
+        if settings.preset != "frozen":
+            self._journal.write_tensors(_OUTPUTS, {"outputs": torch.stack(outputs)})
+        return self._encoder.embeddings(outputs)
 
     def _write_examples(self) -> None:
         table = [
@@ -141,6 +147,8 @@ class Course:
         places = np.flatnonzero(np.isin(self._rows, self._fitting) & ~self._held_out[0])
         if not len(places):
             raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
+        if stage == LAST_BLOCK:
+            self._fit_cues(labels)
         lesson = Lesson.plan(self._embeddings, labels, self._discover(labels), places, settings)
         rows = [self._rows[place] for place in places]
         paths = [self._images.paths[row] for row in rows]
@@ -174,13 +182,22 @@ class Course:
         history = {"curves": trainer.curves, "prior": trainer.prior}
         journal.write_tensors(run_folder.history_file(journal.folder, stage).name, history)
 
-        found = self._store.embed(stored) if self._store else {}
+        found = self._store.outputs(stored) if self._store else {}
         if rest := [row for row in self._rows if row not in found]:
             found |= self._embed_again(rest)
-        return torch.stack([found[row] for row in self._rows])
+        return encoder.embeddings([found[row] for row in self._rows])
+
+    def _fit_cues(self, labels: Sequence[str | None]) -> None:
+        if not (width := self._settings.model.cues):
+            return
+        encoder, seen = self._encoder, ~self._held_out[0]
+        outputs = read_tensors(self._journal.folder / _OUTPUTS)["outputs"]
+        cls, summaries = np.split(outputs.numpy()[seen], [encoder.vit.embed_dim], axis=1)
+        encoder.cues.fit(cls, summaries, self._discover(labels).class_ids[seen], width)
+        self._embeddings = encoder.embeddings([*outputs]).numpy()
 
     def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
-        found = self._features.embed(self._images, rows, store)
+        found = self._features.outputs(self._images, rows, store)
         if gone := [row for row in rows if row not in found]:
             raise UserError(f"{self._images.paths[gone[0]]} changed during the run.")
         return found

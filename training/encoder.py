@@ -1,19 +1,23 @@
 """The network that turns an image into an embedding."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm
 
+from sptnet.training.cues import EPSILON, Cues, pooling_depths
 from sptnet.training.last_block import cls_through_block
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
 
+_ROWS_AT_ONCE = 4096
+
 
 class Encoder(nn.Module):
-    """From uint8 (batch, size, size, 3) to the CLS embedding after the final norm."""
+    """From uint8 (batch, size, size, 3) to an embedding: CLS after the final norm, and cues."""
 
     mean: Tensor
     """Of red, green and blue on a scale of 0 to 1, as the weights' metadata gives it: (3,)."""
@@ -25,12 +29,15 @@ class Encoder(nn.Module):
         self.image_size: int = vit.patch_embed.img_size[0]
         self.token_count: int = vit.num_prefix_tokens + vit.patch_embed.num_patches
         self.prompts = Prompts(self.image_size, vit.patch_embed.patch_size[0], prompts)
+        self.pooling_depths = pooling_depths(len(vit.blocks))
+        self.cues = Cues((len(self.pooling_depths) + 1) * vit.embed_dim)
         self.register_buffer("mean", torch.tensor(vit.pretrained_cfg["mean"], dtype=torch.float))
         self.register_buffer("std", torch.tensor(vit.pretrained_cfg["std"], dtype=torch.float))
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.finish(self.tokens(self.normalise(pixels) + self.prompt_image()))
+        tokens, summaries = self.trunk(self.normalise(pixels) + self.prompt_image())
+        return self.cues(self.finish(tokens), summaries)
 
     def prompt_image(self) -> Tensor:
         """Return the (3, size, size) sum of all prompts, which is added after normalisation."""
@@ -39,19 +46,33 @@ class Encoder(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         return ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
 
-    def tokens(self, images: Tensor, through: Callable[..., Tensor] = operator.call) -> Tensor:
-        """Run everything before the last block on normalised images."""
-        tokens = self.vit.norm_pre(self.vit._pos_embed(self.vit.patch_embed(images)))
-        for block in list(self.vit.blocks)[:-1]:
+    def trunk(
+        self, images: Tensor, through: Callable[..., Tensor] = operator.call
+    ) -> tuple[Tensor, Tensor]:
+        """Take normalised images up to the last block. Return their tokens and summaries."""
+        vit, means = self.vit, []
+        tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+        for depth, block in enumerate(list(vit.blocks)[:-1], 1):
             tokens = through(block, tokens)
-        return tokens
+            if depth in self.pooling_depths:
+                patches = tokens[:, vit.num_prefix_tokens :].float()
+                means.append(layer_norm(patches, patches.shape[-1:], eps=EPSILON).mean(dim=1))
+        return tokens, torch.cat([*means, tokens[:, 0].float()], dim=1)
 
     def finish(self, tokens: Tensor) -> Tensor:
         return self.vit.norm(cls_through_block(self.vit.blocks[-1], tokens))
 
+    def embeddings(self, outputs: Sequence[Tensor]) -> Tensor:
+        """Return, on the host, the embeddings of what `Features` gives for some images."""
+        dim = self.vit.embed_dim
+        starts = range(0, len(outputs), _ROWS_AT_ONCE)
+        parts = (torch.stack([*outputs[start : start + _ROWS_AT_ONCE]]) for start in starts)
+        on_device = (part.to(self.mean.device) for part in parts)
+        return torch.cat([self.cues(part[:, :dim], part[:, dim:]).cpu() for part in on_device])
+
     def tuned_weights(self) -> dict[str, Tensor]:
-        """Return a copy of all that training changes: the last block and the prompts."""
-        prefixes = ("prompts.", f"vit.blocks.{len(self.vit.blocks) - 1}.")
+        """Return a copy of all that training changes: the last block, the cues and the prompts."""
+        prefixes = ("prompts.", "cues.", f"vit.blocks.{len(self.vit.blocks) - 1}.")
         return {
             name: tensor.to("cpu", copy=True)
             for name, tensor in self.state_dict().items()

@@ -26,7 +26,7 @@ from sptnet.training.scratch import TokenStore, pack_tokens
 log = logging.getLogger(__name__)
 
 # Raise it when the same file and weights come to give other values.
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _LOOKUPS_AT_ONCE = 64
 _TOKENS = " tokens"
 
@@ -58,7 +58,8 @@ class Images:
 class Features:
     """Embeds with the encoder as it is at the time. Entries are keyed by content and weights.
 
-    An entry is an embedding, or that followed by what `TokenStore` keeps of the image.
+    An entry is an image's output and, if a `TokenStore` wants them, its tokens. The output is the
+    last block's CLS token and then the summary: what `Cues` makes an embedding of.
     """
 
     encoder: Encoder
@@ -66,25 +67,26 @@ class Features:
     cache: Cache
 
     @torch.no_grad()
-    def embed(
+    def outputs(
         self, images: Images, rows: Sequence[int], store: TokenStore | None = None
     ) -> dict[int, Tensor]:
-        """Return each readable row's embedding. A `store` gets the tokens of the rows it wants."""
-        model, width = self.model_key(), self.encoder.vit.embed_dim
+        """Return each readable row's output. A `store` gets the tokens of the rows it wants."""
+        model, dim = self.model_key(), self.encoder.vit.embed_dim
+        width = dim + len(self.encoder.cues.centre)
         waiting = defaultdict(list)
         for row in rows:
             kind = _TOKENS if store and row in store.places else ""
             waiting[f"{model} {images.digests[row]}{kind}"].append(row)
-        embeddings = {}
+        outputs = {}
         with progress(None, "Embedding", len(rows)) as bar:
             for key, value in self._entries(images, waiting):
                 raw = torch.frombuffer(bytearray(value), dtype=torch.uint8)
                 for row in waiting[key]:
-                    embeddings[row] = raw[: 4 * width].view(torch.float32).clone()
+                    outputs[row] = raw[: 4 * width].view(torch.float32).clone()
                     if store and key.endswith(_TOKENS):
-                        store.put(row, raw[4 * width :])
+                        store.put(row, raw[4 * dim :])
                 bar.update(len(waiting[key]))
-        return embeddings
+        return outputs
 
     def _entries(self, images: Images, rows: dict[str, list[int]]) -> Iterator[tuple[str, bytes]]:
         missing = dict(rows)
@@ -112,16 +114,16 @@ class Features:
         encoder, device = self.encoder, self.encoder.mean.device
         inputs = encoder.normalise(torch.from_numpy(np.stack([*pictures.values()])).to(device))
         with autocast(device, self.precision):
-            tokens = encoder.tokens(inputs + encoder.prompt_image()).float()
-        embeddings = encoder.finish(tokens).cpu()
-        if not embeddings.isfinite().all():
+            tokens, summaries = encoder.trunk(inputs + encoder.prompt_image())
+        outputs = torch.cat([encoder.finish(tokens.float()), summaries], dim=1).cpu()
+        if not outputs.isfinite().all():
             raise UserError("The backbone gives NaN. Check its weights, or lower the rates.")
         entries = {
-            key.removesuffix(_TOKENS): embedding.numpy().tobytes()
-            for key, embedding in zip(pictures, embeddings, strict=True)
+            key.removesuffix(_TOKENS): output.numpy().tobytes()
+            for key, output in zip(pictures, outputs, strict=True)
         }
         if any(key.endswith(_TOKENS) for key in pictures):
-            packed = pack_tokens(encoder, tokens, self.precision).cpu().numpy()
+            packed = pack_tokens(encoder, tokens.float(), self.precision).cpu().numpy()
             for key, row in zip(pictures, packed, strict=True):
                 if key.endswith(_TOKENS):
                     entries[key] = entries[key.removesuffix(_TOKENS)] + row.tobytes()

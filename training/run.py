@@ -97,7 +97,12 @@ def embed_with_stage(
     encoder, images = run.load_encoder(stage).to(machine.device), Images(paths)
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
         features = Features(encoder, native_precision(machine.device), cache)
-        return {row: e.numpy() for row, e in features.embed(images, list(images.digests)).items()}
+        found = features.outputs(images, list(images.digests))
+    return (
+        dict(zip(found, encoder.embeddings([*found.values()]).numpy(), strict=True))
+        if found
+        else {}
+    )
 
 
 def _write_findings(run: RunFolder, journal: Journal) -> None:

@@ -33,7 +33,7 @@ PROMPTS = "prompts"
 
 
 def stage_file(run: Path, stage: str) -> Path:
-    """Holds a stage's last block and prompts, and its embeddings of the examples."""
+    """Holds a stage's last block, cues and prompts, and its embeddings of the examples."""
     return run / f"stage-{stage}.safetensors"
 
 

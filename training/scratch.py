@@ -49,9 +49,9 @@ def _half(precision: str) -> torch.dtype:
 
 
 def pack_tokens(encoder: Encoder, tokens: Tensor, precision: str) -> Tensor:
-    """Return a row of bytes for each image: its CLS token, then all tokens standardised."""
-    standardised = standardise(encoder.vit.blocks[-1], tokens).to(_half(precision)).flatten(1)
-    return torch.cat([tokens[:, 0].view(torch.uint8), standardised.view(torch.uint8)], dim=1)
+    """Return a row of bytes for each image: its tokens, standardised."""
+    standardised = standardise(encoder.vit.blocks[-1], tokens)
+    return standardised.to(_half(precision)).flatten(1).view(torch.uint8)
 
 
 class TokenStore:
@@ -60,28 +60,32 @@ class TokenStore:
     def __init__(self, rows: Sequence[int], encoder: Encoder, precision: str, folder: Path) -> None:
         self.places = {row: place for place, row in enumerate(rows)}
         self._encoder, self._precision, self._device = encoder, precision, encoder.mean.device
-        width = encoder.vit.embed_dim
-        shape = len(rows), encoder.token_count, 2 * width
+        shape = len(rows), encoder.token_count, 2 * encoder.vit.embed_dim
         self._tokens = scratch_bytes(shape, folder, self._device).view(_half(precision))
-        self._cls = torch.zeros(len(rows), width, device=self._tokens.device)
+        self._summaries = torch.zeros(
+            len(rows), len(encoder.cues.centre), device=self._tokens.device
+        )
 
     def put(self, row: int, packed: Tensor) -> None:
-        place, split = self.places[row], 4 * self._cls.shape[1]
-        self._cls[place] = packed[:split].view(torch.float32)
+        """Keep an image's summary and packed tokens, which come as one row of bytes."""
+        place, split = self.places[row], 4 * self._summaries.shape[1]
+        self._summaries[place] = packed[:split].view(torch.float32)
         self._tokens[place] = packed[split:].view(self._tokens.dtype).view_as(self._tokens[0])
 
     def take(self, places: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the CLS tokens, and the given (images, count) tokens standardised."""
+        """Return the summaries, and the given (images, count) tokens standardised."""
         numbers = places[:, None] * self._tokens.shape[1] + tokens
         taken = take_rows(self._tokens.flatten(0, 1), numbers.flatten(), self._device)
         taken = taken if self._precision == "bfloat16" else taken.float()
-        return take_rows(self._cls, places, self._device), taken.unflatten(0, numbers.shape)
+        return take_rows(self._summaries, places, self._device), taken.unflatten(0, numbers.shape)
 
     @torch.no_grad()
-    def embed(self, rows: Sequence[int]) -> dict[int, Tensor]:
-        """Return the embeddings that the last block now gives, in full precision."""
+    def outputs(self, rows: Sequence[int]) -> dict[int, Tensor]:
+        """Return what `Features` would, with the last block as it is now."""
         vit, parts = self._encoder.vit, []
         for places in torch.tensor([self.places[row] for row in rows]).split(16):
-            cls, tokens = self.take(places, torch.arange(self._tokens.shape[1]))
-            parts.append(vit.norm(cls_from_standardised(vit.blocks[-1], cls, tokens.float())))
+            summaries, tokens = self.take(places, torch.arange(self._tokens.shape[1]))
+            cls = summaries[:, -vit.embed_dim :]
+            cls = vit.norm(cls_from_standardised(vit.blocks[-1], cls, tokens.float()))
+            parts.append(torch.cat([cls, summaries], dim=1))
         return dict(zip(rows, torch.cat(parts).cpu(), strict=True))

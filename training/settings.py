@@ -25,6 +25,7 @@ class PromptSettings:
 @dataclass(frozen=True)
 class ModelSettings:
     attention_only: bool = True
+    cues: int = _within(64, 0, 1024)
     whitened_head: bool = True
     projection_width: int = _within(256, 1, 16384)
 
@@ -51,7 +52,7 @@ class LossSettings:
     teacher_temperature: float = _within(0.04, 0.001)
     contrast_weight: float = _within(0.3, 0)
     cluster_weight: float = _within(0.5, 0)
-    pull_weight: float = _within(2.0, 0)
+    pull_weight: float = _within(0.5, 0)
 
 
 @dataclass(frozen=True)

@@ -115,11 +115,12 @@ class Trainer:
         ranks, vit, typical = self._ranks, self._encoder.vit, self._typical_cls
         draw = Draw(*(ranks.share(part.unflatten(0, (2, -1)), 1).flatten(0, 1) for part in draw))
         with autocast(self._device, self._settings.precision):
-            cls, standardised = self._views(draw)
+            summaries, standardised = self._views(draw)
+            cls = summaries[:, -vit.embed_dim :]
             # With its own CLS token blurred, the block has to find the class in the patches.
             cls = typical + (cls - typical) * to_device(draw.cls_mask, self._device)
-            embeddings = vit.norm(cls_from_standardised(vit.blocks[-1], cls, standardised))
-            outputs = self.head(embeddings.unflatten(0, (2, -1)))
+            cls = vit.norm(cls_from_standardised(vit.blocks[-1], cls, standardised))
+            outputs = self.head(self._encoder.cues(cls, summaries).unflatten(0, (2, -1)))
         return [ranks.gather(output, 1) for output in outputs]
 
     def end_round(self) -> None:
@@ -162,10 +163,10 @@ class Trainer:
         settings, generator = self._settings, torch.Generator().manual_seed(self._settings.seed)
         places = self._lesson.draw(settings.batch_size, None, generator)
         with autocast(self._device, settings.precision):
-            cls, _ = self._views(
+            summaries, _ = self._views(
                 Draw.of(places.flatten(), self._encoder, settings.views, generator)
             )
-        return cls.float().mean(dim=0)
+        return summaries[:, -self._encoder.vit.embed_dim :].mean(dim=0)
 
     @property
     def _half_life(self) -> float:

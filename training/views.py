@@ -47,7 +47,7 @@ class Draw(NamedTuple):
 
 class Views(Protocol):
     def __call__(self, draw: Draw) -> tuple[Tensor, Tensor]:
-        """Return each view's CLS token, and its drawn tokens standardised."""
+        """Return each view's summary, with CLS last, and its drawn tokens standardised."""
 
 
 class CachedViews:
@@ -81,9 +81,9 @@ class FreshViews:
         images = encoder.normalise(take_rows(self._pixels, draw.places, device))
         images = crop(images, to_device(draw.crops, device))
         images = images + to_device(draw.prompted, device) * encoder.prompt_image()
-        tokens = encoder.tokens(images, self._through)
+        tokens, summaries = encoder.trunk(images, self._through)
         chosen = tokens.take_along_dim(to_device(draw.tokens, device)[..., None], dim=1)
-        return tokens[:, 0], standardise(encoder.vit.blocks[-1], chosen)
+        return summaries, standardise(encoder.vit.blocks[-1], chosen)
 
 
 def _through(block: nn.Module, tokens: Tensor) -> Tensor:

@@ -33,9 +33,10 @@ def test_a_run_with_prompts_gives_the_same_embeddings_in_onnx_runtime(run, tmp_p
     found = onnxruntime.InferenceSession(model.verified(NETWORK)).run(None, {INPUT: pixels})[0]
     with torch.no_grad():
         expected = encoder(torch.from_numpy(pixels))
-        unprompted = encoder.finish(encoder.tokens(encoder.normalise(torch.from_numpy(pixels))))
+        encoder.prompts.start(0, seed=0)
+        unprompted = encoder(torch.from_numpy(pixels))
 
-    assert model.about["prompts"]
+    assert model.about["prompts"] and found.shape[1] > encoder.vit.embed_dim
     np.testing.assert_allclose(found, expected, atol=2e-5)
     assert np.abs(found - unprompted.numpy()).max() > 2e-4
 

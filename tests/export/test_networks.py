@@ -56,6 +56,19 @@ def test_each_kind_of_backbone_exports_in_every_precision(architecture):
     assert fits_half(weights, PIXELS)
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES[:2])
+def test_cues_are_exported_at_every_size(architecture):
+    encoder = random_encoder(**architecture)
+    pixels = np.stack(list(drawings(40, 32)))
+    with torch.no_grad():
+        tokens, summaries = encoder.trunk(encoder.normalise(torch.from_numpy(pixels)))
+    encoder.cues.fit(encoder.finish(tokens).numpy(), summaries.numpy(), np.arange(40) % 4, 8)
+    weights = fold(encoder)
+    assert check_parity(build_network(weights), encoder, PIXELS) < 1e-4
+    assert relative_errors(embed(rounded(weights)), embed(weights)).mean() < 0.06
+    assert embed(weights.with_grid(3), PIXELS[:, :24, :24]).shape == (len(PIXELS), 48 + 8)
+
+
 def test_an_int8_embedding_does_not_depend_on_its_batch():
     weights = rounded(fold(random_encoder()))
     alone = np.concatenate([embed(weights, pixels[None]) for pixels in PIXELS])

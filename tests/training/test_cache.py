@@ -37,7 +37,7 @@ def test_embeddings_are_keyed_by_content_and_by_model(tmp_path):
 
     def embed():
         computed.clear()
-        found = features.embed(Images(paths), range(3))
+        found = features.outputs(Images(paths), range(3))
         return torch.stack([found[row] for row in range(3)]), sum(computed)
 
     first, count = embed()

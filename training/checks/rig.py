@@ -49,10 +49,10 @@ class Rig:
         chosen = [examples[row] for row in drawn[: 2 * settings.batch_size].tolist()]
         encoder, images = load_encoder(settings), Images([path for path, _ in chosen])
         features = Features(encoder.to(device), native_precision(device), Cache(folder, 0))
-        found = features.embed(images, list(images.digests))
+        found = features.outputs(images, list(images.digests))
         rows = sorted(found)
         labels = [chosen[row].label if place % 2 == 0 else None for place, row in enumerate(rows)]
-        embeddings = np.stack([found[row].numpy() for row in rows])
+        embeddings = encoder.embeddings([found[row] for row in rows]).numpy()
         start = fit(embeddings, labels, settings.discovery)
         lesson = Lesson.plan(embeddings, labels, start, np.arange(len(rows)), settings)
         return cls(encoder.cpu(), images, rows, lesson, settings, folder)
@@ -63,7 +63,9 @@ class Rig:
         views: Views
         if kind == "warm-up":
             store = TokenStore(self.rows, encoder, precision, self.folder)
-            Features(encoder, precision, Cache(self.folder, 0)).embed(self.images, self.rows, store)
+            Features(encoder, precision, Cache(self.folder, 0)).outputs(
+                self.images, self.rows, store
+            )
             views = CachedViews(store, self.rows)
         else:
             views = FreshViews(encoder, [self.images.paths[row] for row in self.rows], self.folder)

@@ -68,7 +68,7 @@ def attention_pictures(encoder: Encoder, paths: Sequence[Path]) -> list[str]:
     for pixels in decoded(paths, encoder.image_size):
         if isinstance(pixels, BadImageError):
             continue
-        tokens = encoder.tokens(
+        tokens, _ = encoder.trunk(
             encoder.normalise(torch.tensor(pixels[None])) + encoder.prompt_image()
         )
         weights = cls_attention(vit.blocks[-1], standardise(vit.blocks[-1], tokens))
