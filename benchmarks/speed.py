@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py MODEL IMAGES WORK [--parts peers interfaces photos latency]
 
-MODEL is exported from a frozen run of the default backbone, and IMAGES is a folder of distinct
+MODEL is exported from a run of the default backbone, and IMAGES is a folder of distinct
 images. WORK keeps the peers' converted networks. Run it on an idle machine.
 """
 
@@ -39,7 +39,7 @@ def peer_rates(peers, names, files, catalog, draft=False):
         peers.embed(network, images[:6], draft)
         started = time.perf_counter()
         embeddings = peers.embed(network, images, draft)
-        catalog.assign(embeddings)
+        catalog.assign(np.pad(embeddings, ((0, 0), (0, catalog.dim - embeddings.shape[1]))))
         rates[name + (", reduced decoding" if draft else "")] = len(images) / since(started)
         if name in FP32:
             exact = embeddings if exact is None else exact

@@ -1,16 +1,13 @@
-"""Open-world accuracy of the exported variant, beside fp32 and the peers that round.
+"""Open-world accuracy of the peers that round, beside fp32.
 
     python benchmarks/speed_accuracy.py IMAGES WORK
 
 IMAGES holds class folders. For each seed, half of the classes are known and half of their images
-labelled; `train --preset frozen` and `export` run with their defaults, and the rest is the stream.
-Every network's embeddings go through the same discovery. WORK keeps what is slow to make.
+labelled, and the rest is the stream. Every network's embeddings go through the same discovery.
+WORK keeps what is slow to make.
 """
 
 import argparse
-import csv
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,44 +17,15 @@ from sptnet import OpenWorld
 from sptnet.discovery.rediscover import rediscovery_due
 from sptnet.discovery.scores import open_world_split, score
 from sptnet.formats.datasets import list_examples
-from sptnet.formats.model_folder import ModelFolder
-from sptnet.inference.embedder import Embedder
 
 EXACT = "OpenVINO fp32"  # All fp32 networks agree to 1e-5, which speed.py checks.
 STEP = 250
-
-
-def exported(examples, split, folder):
-    """Return the model for a split. Its stream is linked into folder/stream, for speed.py."""
-    if not (folder / "stream").exists():
-        (folder / "stream").mkdir(parents=True)
-        for place, row in enumerate(split.stream):
-            path = examples[row].path
-            (folder / "stream" / f"{place:06}{path.suffix}").symlink_to(path.resolve())
-        with (folder / "labelled.csv").open("w", newline="", encoding="utf-8") as file:
-            rows = [(examples[row].path.resolve(), examples[row].label) for row in split.labelled]
-            csv.writer(file).writerows([("path", "label"), *rows])
-    steps = {
-        "run": ("train", folder / "labelled.csv", "--preset", "frozen"),
-        "model": ("export", folder / "run"),
-    }
-    for out, step in steps.items():
-        if not (folder / out).exists():
-            subprocess.run(
-                [sys.executable, "-m", "sptnet", *step, "--out", folder / out], check=True
-            )
-    return ModelFolder.open(folder / "model")
 
 
 def kept(path, make, *arguments):
     if not path.exists():
         np.save(path, make(*arguments))
     return np.load(path)
-
-
-def embed_with_model(model, examples):
-    with Embedder(model) as embedder:
-        return np.stack([image.embedding for image in embedder.embed(p for p, _ in examples)])
 
 
 def accuracy(embeddings, labels, split):
@@ -90,11 +58,6 @@ def main():
     for name in (EXACT, *options.peers):
         embeddings = kept(work / f"{name}.npy", embed_with_peer, name)
         scores[name] = [accuracy(embeddings, labels, split) for split in splits]
-    for seed, split in enumerate(splits):
-        model = exported(examples, split, work / f"seed-{seed}")
-        print(f"Seed {seed}: export kept {model.about['variant']}")
-        embeddings = kept(work / f"{model.space}.npy", embed_with_model, model, examples)
-        scores.setdefault("sptnet", []).append(accuracy(embeddings, labels, split))
     print("| Network | all | From fp32 | Each seed |\n|---|---|---|---|")
     for name, found in scores.items():
         change, each = np.mean(found) - np.mean(scores[EXACT]), (f"{x:.1f}" for x in found)

@@ -13,7 +13,7 @@ from sptnet.training.run_folder import FROZEN, RunFolder
 log = logging.getLogger(__name__)
 
 _TRIAL_IMAGES = 1500
-_COLUMNS = ("expected", "retrieval", "all", "hidden", "rare")
+_COLUMNS = ("expected", "implied", "all", "hidden", "rare")
 
 Row = dict[str, Any]
 
@@ -49,7 +49,9 @@ def choose(
 
 
 def _row(variant: Variant, verdict: Verdict | None) -> Row:
-    changes = {"expected": verdict.expected, **verdict.measured} if verdict else {}
+    changes = {}
+    if verdict:
+        changes = {"expected": verdict.expected, "implied": verdict.implied, **verdict.measured}
     return {
         "variant": variant.name,
         "images_per_core_second": round(variant.images_per_second, 1),

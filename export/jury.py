@@ -21,9 +21,11 @@ MOST_POINTS_LOST = 1.0
 FEWEST_IMAGES = 100
 _SPLITS = 10
 # Measured on DINOv2: the loss of retrieval grows as about this power of how far the picture is
-# shrunk, and a stream's accuracy falls by about as much.
+# shrunk, and a stream's accuracy falls by about these shares of it.
 _CURVE = 1.5
-_AS_HARD = 0.7  # Of the held-out images' retrieval error.
+_SHARE_IF_FROZEN, _SHARE_IF_TUNED = 0.7, 0.4
+# Trained-on images with half of the held-out ones' retrieval error were measured to lose as much.
+_AS_HARD = 0.4
 _PROOF = 2.5  # Standard errors. Several measures of several variants get a chance to object.
 
 
@@ -38,12 +40,15 @@ class Change(NamedTuple):
 class Verdict:
     expected: Change
     """Of a stream's accuracy."""
+    implied: Change
+    """The same, from this variant's own retrieval and not from the curve."""
     measured: dict[str, Change]
-    """Retrieval, and open-world accuracy on all images and those of hidden and of rare classes."""
+    """Open-world accuracy on all images, and on those of hidden and of rare classes."""
 
     @property
     def passes(self) -> bool:
         bounds = [change.mean + _PROOF * change.error for change in self.measured.values()]
+        bounds.append(self.implied.mean + self.implied.error)
         return min(self.expected.mean - self.expected.error, *bounds) >= -MOST_POINTS_LOST
 
 
@@ -70,10 +75,11 @@ class Jury:
         rare: np.ndarray,
         settings: DiscoverySettings,
     ) -> None:
-        """Rows that training has seen count only if they are about as hard as `held_out` ones."""
+        """Rows that training has seen count unless they are far easier than `held_out` ones."""
         self._labels = np.array(labels)
         self._classes = np.unique(self._labels, return_inverse=True)[1]
         self._settings = settings
+        self._share = _SHARE_IF_FROZEN if held_out.all() else _SHARE_IF_TUNED
         paired = np.flatnonzero(np.bincount(self._classes)[self._classes] > 1)
         self._splits = [self._split(paired, seed) for seed in range(_SPLITS)]
         hidden = np.array([~np.isin(self._labels, list(split.known)) for split in self._splits])
@@ -87,16 +93,13 @@ class Jury:
     def judge(self, variants: Sequence[np.ndarray], sizes: Sequence[int]) -> list[Verdict]:
         """Judge each variant's embeddings. The first is at full size, and only rounds."""
         marks = [self._mark(embeddings) for embeddings in variants]
-        retrieval = np.stack([found.retrieval - self._exact.retrieval for found in marks])
+        implied = self._share * np.stack([mark.retrieval - self._exact.retrieval for mark in marks])
         shrinking = (sizes[0] / np.array(sizes) - 1) ** _CURVE
-        slope = np.tensordot(shrinking, retrieval - retrieval[0], 1)
+        slope = np.tensordot(shrinking, implied - implied[0], 1)
         slope /= max(shrinking @ shrinking, 1e-9)
         return [
-            Verdict(
-                self._change(retrieval[0] + share * slope),
-                {"retrieval": self._change(own), **self._trials(found)},
-            )
-            for share, own, found in zip(shrinking, retrieval, marks, strict=True)
+            Verdict(self._change(implied[0] + far * slope), self._change(own), self._trials(found))
+            for far, own, found in zip(shrinking, implied, marks, strict=True)
         ]
 
     def _trials(self, marks: _Marks) -> dict[str, Change]:

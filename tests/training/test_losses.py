@@ -48,7 +48,7 @@ def by_hand(cosines, projections, labels, groups):
         "prior": 0.7 * 1.5 * sum(q * math.log(q / r) for q, r in zip(average, PRIOR, strict=True)),
         "tail": 0.7 * 2.5 * (math.log(3) + sum(q * math.log(q) for q in average)),
         "cluster": 0.4 * mean(-math.log(student[v][groups[v[1]]]) for v in views if v[1]),
-        "pull": 2 * sum(1 - float(cosines[0, i, groups[i]]) for i in pulled) / len(labels),
+        "pull": 0.5 * sum(1 - float(cosines[0, i, groups[i]]) for i in pulled) / len(labels),
         "classification": 0.3 * classified,
         "class_contrast": 0.3
         * contrast(points, labelled, lambda a, b: labels[a] == labels[b], 0.2),
