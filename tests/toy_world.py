@@ -49,7 +49,7 @@ def arrivals(count, new=(10, 11), seed=0):
 
 
 def write_model(folder, seed=0, known=KNOWN, **settings):
-    """Write a model folder that knows some classes. Each seed is another space."""
+    """Write a model folder that knows some classes. Each seed is another space and width."""
     folder.mkdir(parents=True)
     network = _network(seed)
     numbers = np.repeat(known, 30).tolist()
@@ -64,7 +64,8 @@ def write_model(folder, seed=0, known=KNOWN, **settings):
 
 @cache
 def _network(seed):
-    weights = np.random.default_rng(seed).normal(0, 1e-3, (SIZE * SIZE * 3, DIM))
+    width = DIM + 8 * seed
+    weights = np.random.default_rng(seed).normal(0, 1e-3, (SIZE * SIZE * 3, width))
     constants = {"weights": weights, "grey": np.array(127.5)}
     graph = helper.make_graph(
         [
@@ -75,7 +76,7 @@ def _network(seed):
         ],
         "toy",
         [helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["batch", SIZE, SIZE, 3])],
-        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", DIM])],
+        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", width])],
         [numpy_helper.from_array(value.astype("f4"), key) for key, value in constants.items()],
     )
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
