@@ -24,6 +24,8 @@ MAX_KEY_BYTES = 4096
 MAX_HEADER_BYTES = 2**16
 _BATCH = 256
 _PATIENCE_SECONDS = 0.05
+# Behind a backlog, results are late anyway, and larger batches leave more time to the network.
+_BACKLOG_PATIENCE_SECONDS = 0.3
 
 
 class WorkerLoop:
@@ -47,7 +49,9 @@ class WorkerLoop:
                         worker.submit(_to_message(record))
                 self._log.poll()
                 self._follow_catalog()
-                if answered := worker.take(_BATCH, _PATIENCE_SECONDS):
+                behind = worker.room < worker.embedder.window // 2
+                patience = _BACKLOG_PATIENCE_SECONDS if behind else _PATIENCE_SECONDS
+                if answered := worker.take(_BATCH, patience):
                     self._deliver(answered)
                 reader.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
                 if answered or not worker.busy:
