@@ -106,15 +106,14 @@ class _Network:
 
     def _cues(self, passed: list[str], cues: Cues) -> str:
         """`passed` holds the tokens after each number of blocks."""
-        op, count = self.op, self.by_image[1]
+        op, prefix, patches = self.op, len(self.weights.prefix), self.weights.grid**2
         *centres, cls_centre = cues.centre.reshape(-1, self.weights.dim)
-        patches = count - len(self.weights.prefix)
-        shares = (np.arange(count)[None] >= count - patches) / np.float32(patches)
+        shares = (np.arange(prefix + patches)[None] >= prefix) / np.float32(patches)
         parts = []
         for depth, centre in zip(cues.depths, centres, strict=True):
-            # Centred first, the mean loses little to a provider that works in bf16.
+            # The norm's shift does the centring.
             normed = self._norm(passed[depth], replace(cues.norm, shift=-centre))
-            mean = op("MatMul", shares.astype(np.float32), op("Reshape", normed, self.by_image))
+            mean = op("MatMul", shares, op("Reshape", normed, self.by_image))
             parts.append(op("Reshape", mean, [-1, self.weights.dim]))
         cls = op("Gather", op("Reshape", passed[-1], self.by_image), np.int64(0), axis=1)
         return op("MatMul", op("Concat", *parts, op("Sub", cls, cls_centre), axis=1), cues.weight)
