@@ -28,7 +28,7 @@ def after_burst(program, model, tmp_path_factory):
     program("prometheus"), program(*ALERTMANAGER)
     folder, chance = tmp_path_factory.mktemp("stack"), np.random.default_rng(0)
     toy_world.write_pictures(folder / "calm", chance.choice(toy_world.KNOWN, 400).tolist())
-    toy_world.write_pictures(folder / "burst", chance.choice([0, 1, 10, 11], 500).tolist(), 400)
+    toy_world.write_pictures(folder / "burst", chance.choice([0, 1, 10, 11], 1500).tolist(), 400)
     with (
         closing(start_broker()) as broker,
         LocalStack(folder, model.path, KafkaStream(broker), speed=10) as stack,
@@ -41,13 +41,15 @@ def test_a_burst_reaches_alertmanager_though_rediscovery_absorbs_it(after_burst)
     stack, (early, seconds) = after_burst
     assert not early and seconds is not None, [service.log for service in stack.services]
     eventually(lambda: "NewClassFound" in stack.alerts())
-    assert stack.services[0].metric("sptnet_images_total", status="discovered")
+    eventually(lambda: stack.services[0].metric("sptnet_images_total", status="discovered"))
     assert not stack.query('ALERTS{severity="critical", alertstate="firing"}')
 
 
 def test_every_dashboard_query_finds_data(after_burst):
     stack, _ = after_burst
     dashboard = json.loads((ROOT / "ops/grafana/dashboards/sptnet.json").read_text())
+    # A graph's last step can lie before an alert that has only just fired.
+    eventually(lambda: stack.graph('ALERTS{alertstate="firing"}'))
     for panel in dashboard["panels"]:
         for target in panel["targets"]:
             query = target["expr"].replace("$job", "sptnet").replace("$__rate_interval", "40s")

@@ -98,9 +98,13 @@ def test_slow_rediscovery_holds_up_no_answer_and_drops_no_novel_image(
     assert stream.metric("sptnet_memory_vectors") <= 400
 
     gate.touch()
+    new = [f"image-{index}" for index, number in enumerate(numbers) if number >= 10]
+
+    def nearly_all_discovered():
+        rows = labels(state)
+        return sum(rows[name]["status"] == "discovered" for name in new) > 0.9 * len(new)
+
     eventually(lambda: not stream.metric("sptnet_consumer_lag_messages"))
     eventually(lambda: kafka.agrees_with(state))
+    eventually(nearly_all_discovered)
     assert stream.metric("sptnet_novel_evicted_images_total") == 0
-    rows = labels(state)
-    new = [rows[f"image-{index}"] for index, number in enumerate(numbers) if number >= 10]
-    assert sum(row["status"] == "discovered" for row in new) > 0.9 * len(new)

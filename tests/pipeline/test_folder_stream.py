@@ -108,7 +108,8 @@ def test_a_watched_folder(model, start, tmp_path):
 
     toy_world.write_pictures(images, [10] * 20)
     eventually(lambda: stream.metric("sptnet_classes", status="discovered") == 1)
-    assert stream.metric("sptnet_novel_class_images_total") >= 20
+    eventually(lambda: stream.metric("sptnet_novel_class_images_total") >= 20)
+    eventually(lambda: label_of("000019.png"))
     assert stream.metric("sptnet_provider_info", provider="CPUExecutionProvider") == 1
     stream.stop()
     final = labels(state)

@@ -90,7 +90,7 @@ def test_workers_share_one_catalog_and_outlive_the_discoverer(model, kafka, star
         sent += 20
         answers = kafka.answers(sent)
     assert len({result["class_id"] for result in answers if result["status"] == "discovered"}) == 1
-    assert early.metric("sptnet_catalog_version") == late.metric("sptnet_catalog_version")
+    eventually(lambda: len({w.metric("sptnet_catalog_version") for w in (early, late)}) == 1)
 
     play("discoverer")
     eventually(lambda: kafka.agrees_with(tmp_path / "state"))
