@@ -19,7 +19,7 @@ from sptnet.formats.images import ImageSource, open_encoded
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.decoders import Decoded, Decoder, IsolatedDecoder
 from sptnet.inference.devices import Device
-from sptnet.inference.repeats import Repeats
+from sptnet.inference.repeats import Repeats, content_key
 from sptnet.inference.session import open_session
 
 # Called with a stage ("decode", "embed" or "repeat"), the images it took at once, and its seconds.
@@ -35,6 +35,12 @@ class Embedded(NamedTuple):
     embedding: NDArray[np.float32] | None
     copy: bytes | None = None
     reason: str | None = None
+
+
+class _Request(NamedTuple):
+    source: ImageSource
+    future: Future[Embedded]
+    key: bytes | None
 
 
 class _Job(NamedTuple):
@@ -61,7 +67,7 @@ class Embedder:
         self.window = max(128, 4 * self._session.lanes * self._session.batch_size)
         self._observe = observe
         self._repeats = Repeats[Embedded]() if answer_repeats else None
-        self._encoded: SimpleQueue[tuple[ImageSource, Future[Embedded]] | None] = SimpleQueue()
+        self._encoded: SimpleQueue[_Request | None] = SimpleQueue()
         self._decoded: SimpleQueue[_Job | None] = SimpleQueue()
         kind = IsolatedDecoder if isolate_decoding else Decoder
         self._decoders = [
@@ -70,9 +76,10 @@ class Embedder:
         ]
         self._lanes = [_start(self._network_loop) for _ in range(self._session.lanes)]
 
-    def submit(self, source: ImageSource) -> Future[Embedded]:
+    def submit(self, source: ImageSource, key: bytes | None = None) -> Future[Embedded]:
+        """A caller that has the bytes' `content_key` saves hashing them again."""
         future: Future[Embedded] = Future()
-        self._encoded.put((source, future))
+        self._encoded.put(_Request(source, future, key))
         return future
 
     def embed(self, sources: Iterable[ImageSource]) -> Iterator[Embedded]:
@@ -90,7 +97,7 @@ class Embedder:
         for queue, threads in ((self._encoded, self._decoders), (self._decoded, self._lanes)):
             with suppress(Empty):
                 while job := queue.get_nowait():
-                    job[1].cancel()
+                    job.future.cancel()
             queue.put(None)
             for thread in threads:
                 thread.join()
@@ -102,11 +109,12 @@ class Embedder:
         self.close()
 
     def _decode_loop(self, decoder: Decoder) -> None:
-        while job := self._encoded.get():
-            source, future = job
+        while request := self._encoded.get():
+            source, future, key = request
             started, stage = time.perf_counter(), "decode"
             try:
-                source, key = (source, None) if self._repeats is None else _with_key(source)
+                if self._repeats and not key:
+                    source, key = _with_key(source)
                 if key and self._repeats and (known := self._repeats.get(key)):
                     stage = "repeat"
                     future.set_result(known)
@@ -159,7 +167,7 @@ def _with_key(source: ImageSource) -> tuple[ImageSource, bytes | None]:
         with open_encoded(source) as file, suppress(OSError):  # The decoder will give the reason.
             if os.fstat(file.fileno()).st_size <= _MOST_HASHED_FILE_BYTES:
                 source = file.read()
-    return source, Repeats.key(source) if isinstance(source, bytes) else None
+    return source, content_key(source) if isinstance(source, bytes) else None
 
 
 def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:

@@ -10,6 +10,10 @@ Value = TypeVar("Value")
 _OVERHEAD_BYTES = 400
 
 
+def content_key(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
 class Repeats(Generic[Value]):
     """Keeps the values that were used last, up to a number of bytes. Any thread may use it."""
 
@@ -17,10 +21,6 @@ class Repeats(Generic[Value]):
         self._room = most_bytes
         self._entries: OrderedDict[bytes, tuple[Value, int]] = OrderedDict()
         self._lock = threading.Lock()
-
-    @staticmethod
-    def key(content: bytes) -> bytes:
-        return hashlib.sha256(content).digest()
 
     def get(self, key: bytes) -> Value | None:
         with self._lock:

@@ -1,6 +1,5 @@
 """A folder as a source of messages: each new or replaced file once, in name order."""
 
-import hashlib
 import logging
 import math
 import time
@@ -10,6 +9,7 @@ from pathlib import Path
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.images import open_encoded
+from sptnet.inference.repeats import content_key
 from sptnet.pipeline.records import Message, Source
 from sptnet.pipeline.store import Store
 
@@ -86,14 +86,15 @@ class FolderSource:
             data, refusal = b"", str(error)
         if self._watch and _signature(path) != signature:
             return None
-        digest = refusal or hashlib.sha256(data).hexdigest()
+        key = content_key(data)
+        digest = refusal or key.hex()
         # A file that was only touched or copied is not a new image.
         is_new = digest != self._read.get(name, ("", ""))[1]
         source = Source.in_folder(self._position)
         self._position += is_new
         self._read[name] = signature, digest
         self._unsaved.append((self._position, name, signature, digest))
-        return Message(name, source, data, [], refusal) if is_new else None
+        return Message(name, source, data, [], refusal, key) if is_new else None
 
 
 def _signature(path: Path) -> str:

@@ -47,6 +47,8 @@ class Message:
     headers: Headers
     refusal: str | None = None
     """Why the transport could not hand over the image."""
+    digest: bytes | None = None
+    """The `content_key` of the data, if the transport needed it too."""
 
 
 @dataclass(frozen=True)

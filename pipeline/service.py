@@ -1,5 +1,6 @@
 """Putting the roles, a transport and the HTTP server together, until told to stop."""
 
+import gc
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -146,6 +147,8 @@ def _run(
         if list(loops) != [Role.DISCOVERER]:
             # The network has all the cores, and idle BLAS threads would spin on them.
             stack.enter_context(threadpool_limits(1))
+        # Walking the imported modules' objects would stop every thread for a tenth of a second.
+        gc.freeze()
         threads = stack.enter_context(ThreadPoolExecutor(len(loops)))
         running = [threads.submit(loops[pulse.role], stop, pulse) for pulse in pulses]
         while not (ended := wait(running, 0.5, "FIRST_COMPLETED").done):

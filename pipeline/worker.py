@@ -49,6 +49,11 @@ class Worker:
         return bool(self._pending)
 
     @property
+    def oldest(self) -> Future[Embedded] | None:
+        """Once this is done, `take` has something to give."""
+        return self._pending[0][1] if self._pending else None
+
+    @property
     def room(self) -> int:
         """How many more messages it should be given now."""
         if self._pending_bytes >= MAX_PENDING_BYTES:
@@ -67,7 +72,7 @@ class Worker:
 
     def submit(self, message: Message) -> None:
         if message.refusal is None:
-            future = self.embedder.submit(message.data)
+            future = self.embedder.submit(message.data, message.digest)
         else:
             future = Future()
             future.set_result(Embedded(None, reason=message.refusal))
@@ -76,6 +81,9 @@ class Worker:
 
     def take(self, limit: int, patience: float | None) -> list[tuple[Message, Observation]]:
         """Answer the oldest `limit` messages, or as many as are ready after `patience` seconds."""
+        # A few large images fill the queue, and the network must not run dry between batches.
+        if self._pending_bytes >= MAX_PENDING_BYTES:
+            limit = min(limit, (len(self._pending) + 1) // 2)
         wait([future for _, future in islice(self._pending, limit)], patience)
         messages: list[Message] = []
         images: list[Embedded] = []

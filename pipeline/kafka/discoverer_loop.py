@@ -53,7 +53,8 @@ class DiscovererLoop:
             while not stop.is_set():
                 # Kafka keeps what slow re-discovery has no room for, and workers never wait.
                 limit = min(_BATCH, rediscoverer.room)
-                records = reader.poll(0.1, limit) if limit else []
+                behind = reader.lag.messages >= _BATCH
+                records = reader.poll(0.1 if behind else 0, limit) if limit else []
                 offsets = {record.partition: record.offset + 1 for record in records}
                 if records:
                     checkpoint = partial(discoverer.store.save_offsets, reader.topic, offsets)
@@ -63,7 +64,7 @@ class DiscovererLoop:
                 discoverer.publish(self._deliver)
                 reader.done(offsets)
                 pulse.progressed()
-                if not limit or (reader.lag.messages < _BATCH and len(records) < limit // 4):
+                if not limit or (not behind and len(records) < limit // 4):
                     stop.wait(_GATHER_SECONDS)
 
     def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:

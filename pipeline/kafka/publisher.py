@@ -48,9 +48,14 @@ class Publisher:
         self._pulse = pulse
         self._producer = cluster.producer()
         self._deadline: float | None = None
+        self._lock = threading.Lock()
 
     def publish(self, records: Sequence[Record]) -> None:
         """Return once the broker has all of the records, in order, each at least once."""
+        with self._lock:  # A refusal replaces the producer.
+            self._publish(records)
+
+    def _publish(self, records: Sequence[Record]) -> None:
         confirmed = failures = 0
         while confirmed < len(records):
             try:

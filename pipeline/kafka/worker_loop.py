@@ -3,6 +3,8 @@
 import json
 import logging
 import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -11,6 +13,7 @@ from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka.catalog_log import CatalogLog
 from sptnet.pipeline.kafka.cluster import Cluster
 from sptnet.pipeline.kafka.dead_letters import send_dead_letters
+from sptnet.pipeline.kafka.intake import Intake
 from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
 from sptnet.pipeline.kafka.reader import Reader, Unparsable
 from sptnet.pipeline.metrics import STAGE_SECONDS
@@ -22,16 +25,16 @@ log = logging.getLogger(__name__)
 # Results repeat the key and the headers, and must fit any topic.
 MAX_KEY_BYTES = 4096
 MAX_HEADER_BYTES = 2**16
-_BATCH = 256
-_PATIENCE_SECONDS = 0.05
+_CATALOG_SECONDS = 0.2
 # Behind a backlog, results are late anyway, and larger batches leave more time to the network.
-_BACKLOG_PATIENCE_SECONDS = 0.3
+_BACKLOG_PATIENCE_SECONDS = 1
 
 
 class WorkerLoop:
     def __init__(self, cluster: Cluster, worker: Worker) -> None:
         self._cluster = cluster
         self._worker = worker
+        self._next_catalog_poll = 0.0
 
     def run(self, stop: threading.Event, pulse: Pulse) -> None:
         cluster, worker = self._cluster, self._worker
@@ -43,22 +46,32 @@ class WorkerLoop:
             reader = Reader(cluster, "images", self._publisher, stop, pulse)
             stack.enter_context(closing(reader))
             log.info("Answering %s with catalog version %d", reader.topic, worker.catalog.version)
-            while worker.busy or not stop.is_set():
-                if worker.room and not stop.is_set():
-                    for record in reader.poll(0 if worker.busy else 0.1, worker.room):
-                        worker.submit(_to_message(record))
-                self._log.poll()
-                self._follow_catalog()
-                behind = worker.room < worker.embedder.window // 2
-                patience = _BACKLOG_PATIENCE_SECONDS if behind else _PATIENCE_SECONDS
-                if answered := worker.take(_BATCH, patience):
-                    self._deliver(answered)
-                reader.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
-                if answered or not worker.busy:
-                    pulse.progressed()
+            self._answer(stack.enter_context(closing(Intake(reader))), stop, pulse)
+
+    def _answer(self, intake: Intake, stop: threading.Event, pulse: Pulse) -> None:
+        worker, half = self._worker, self._worker.embedder.window // 2
+        while worker.busy or intake.polling or not stop.is_set():
+            awaited: list[Future[Any] | None] = [intake.polling, worker.oldest]
+            wait([future for future in awaited if future], _CATALOG_SECONDS, FIRST_COMPLETED)
+            records = intake.collect()
+            for record in records or []:
+                worker.submit(_to_message(record))
+            if worker.room and not stop.is_set():
+                intake.request(worker.room)
+            self._follow_catalog()
+            # The network works on the other half of the window while a batch is delivered.
+            patience = _BACKLOG_PATIENCE_SECONDS if worker.room < half else 0
+            if answered := worker.take(half, patience):
+                self._deliver(answered)
+                intake.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
+            if answered or (records is not None and not worker.busy):
+                pulse.progressed()
 
     def _follow_catalog(self) -> None:
-        worker = self._worker
+        if time.monotonic() < self._next_catalog_poll:
+            return
+        self._next_catalog_poll, worker = time.monotonic() + _CATALOG_SECONDS, self._worker
+        self._log.poll()
         self._log.require_live(worker.model)
         newer = self._log.newer_catalog(worker.model.id, worker.catalog.version)
         worker.use(newer or worker.catalog)

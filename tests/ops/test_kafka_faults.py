@@ -14,6 +14,7 @@ from sptnet.pipeline import health
 from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka import publisher as publishing
 from sptnet.pipeline.kafka.dead_letters import send_dead_letters
+from sptnet.pipeline.kafka.intake import Intake
 from sptnet.pipeline.kafka.publisher import Publisher, Record
 from sptnet.pipeline.kafka.reader import Reader, Unparsable
 from sptnet.pipeline.kafka.send import send_folder
@@ -154,3 +155,13 @@ def test_a_loop_that_stalls_is_not_ready_and_one_that_is_stuck_is_not_healthy(mo
     assert pulse.sickness() is None and "stalled" in pulse.obstacle()
     pulse.progressed()
     assert pulse.obstacle() is None
+
+
+def test_the_intake_commits_what_is_done_and_nothing_that_was_only_fetched(mock, cluster):
+    mock.send([(b"key", value) for value in (b"first", b"second", b"last")])
+    with reading(cluster()) as reader, closing(Intake(reader)) as intake:
+        first, _ = (eventually(lambda: intake.request(1) or intake.collect())[0] for _ in range(2))
+        intake.request(1)
+        intake.done({first.partition: first.offset + 1})
+    with reading(cluster()) as reader:
+        assert [record.value for record in read_through(reader, b"last")] == [b"second", b"last"]

@@ -43,3 +43,10 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
         assert (received.result["id"], received.source) == (message.id, message.source)
         assert (received.headers, received.copy) == (message.headers, observation.copy)
         assert (received.embedding is None) == bool(received.result.get("reason"))
+
+
+def test_a_queue_of_a_few_large_images_is_never_emptied_at_once(worker, monkeypatch):
+    monkeypatch.setattr("sptnet.pipeline.worker.MAX_PENDING_BYTES", 5 * len(GOOD))
+    while worker.room:
+        worker.submit(Message("large", Source.in_folder(0), GOOD, []))
+    assert [len(worker.take(25, None)) for _ in range(2)] == [3, 2]

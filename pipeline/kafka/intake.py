@@ -1,0 +1,43 @@
+"""Polling in a thread of its own, so that arrivals and answers never wait for each other."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from sptnet.pipeline.kafka.reader import Reader
+
+_POLL_SECONDS = 0.1
+
+
+class Intake:
+    """Has the reader, which is not thread-safe, to itself until it is closed."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.polling: Future[list[Any]] | None = None
+        self._reader = reader
+        self._thread = ThreadPoolExecutor(1)
+        self._done: dict[int, int] = {}
+
+    def request(self, limit: int) -> None:
+        """Start a poll, unless one is yet to be collected."""
+        if self.polling is None:
+            self.polling, self._done = self._thread.submit(self._poll, self._done, limit), {}
+
+    def collect(self) -> list[Any] | None:
+        """Return the records of a poll that has ended, or None."""
+        if self.polling is None or not self.polling.done():
+            return None
+        ended, self.polling = self.polling, None
+        return ended.result()
+
+    def done(self, offsets: Mapping[int, int]) -> None:
+        """As `Reader.done`, which gets them before the next poll."""
+        self._done.update(offsets)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._reader.done(self._done)
+
+    def _poll(self, done: Mapping[int, int], limit: int) -> list[Any]:
+        self._reader.done(done)
+        return self._reader.poll(_POLL_SECONDS, limit)
