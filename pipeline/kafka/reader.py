@@ -31,6 +31,7 @@ from sptnet.pipeline.records import Message, Source
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_SECONDS = 0.5
+_JOIN_POLL_SECONDS = 2
 _TIMEOUT_MS = 3000
 
 
@@ -80,10 +81,12 @@ class Reader:
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
         records = self._poll(timeout, limit)
-        # kafka-python discards a join that ends between two polls, and may then never settle.
+        # kafka-python discards a join that ends between two polls, so these are long and gapless.
         while self._rebalancing() and not self._stop.is_set():
             self._pulse.alive()
-            records += self._poll(0.2, limit)
+            # Halfway through a join for added partitions, it forgets that it wanted one.
+            self._consumer._coordinator.request_rejoin()
+            records += self._poll(_JOIN_POLL_SECONDS, limit)
         assigned = {partition.partition for partition in self._consumer.assignment()}
         if self._shared and assigned != self._assigned and not self._stop.is_set():
             self._assigned = assigned

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from commands import eventually
 from kafka import errors
+from kafka_broker import PatientAssignor
 from prometheus_client import REGISTRY
 
 from sptnet.formats.errors import UserError
@@ -25,6 +26,8 @@ from sptnet.pipeline.records import Message, Source
 def reading(cluster, offsets=None):
     stop, pulse = threading.Event(), Pulse("worker")
     with ExitStack() as stack:
+        (deadline := threading.Timer(120, stop.set)).start()
+        stack.callback(deadline.cancel)
         publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
         yield stack.enter_context(
             closing(Reader(cluster, "images", publisher, stop, pulse, offsets))
@@ -165,3 +168,16 @@ def test_the_intake_commits_what_is_done_and_nothing_that_was_only_fetched(mock,
         intake.done({first.partition: first.offset + 1})
     with reading(cluster()) as reader:
         assert [record.value for record in read_through(reader, b"last")] == [b"second", b"last"]
+
+
+def test_a_rejoin_for_added_partitions_survives_the_end_of_a_poll(mock, cluster, monkeypatch):
+    mock.send([(b"key", b"first")])
+    with reading(cluster()) as reader:
+        read_through(reader, b"first")
+        # The mock cannot add partitions, so the client is made to forget that it knew them.
+        reader._consumer._coordinator._assignment_snapshot = {}
+        assign = PatientAssignor.assign
+        # The next poll, of two seconds, ends between the assignment and the broker's confirmation.
+        monkeypatch.setattr(PatientAssignor, "assign", lambda *a: time.sleep(1.2) or assign(*a))
+        mock.send([(b"key", b"last")])
+        read_through(reader, b"last")
