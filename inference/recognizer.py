@@ -1,6 +1,7 @@
 """Labelling images from Python, with no stream."""
 
 import os
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from PIL import Image
+from threadpoolctl import ThreadpoolController
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats import state_folder
@@ -21,6 +23,8 @@ from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Result, answer, to_result
 
 _ANSWERED_TOGETHER = 32
+# The limit on BLAS is the whole process's, and two that overlapped would not restore it.
+_LIMITING = threading.Lock()
 
 
 class Recognizer:
@@ -30,6 +34,7 @@ class Recognizer:
         self.model = model
         self.catalog = catalog
         self._embedder = Embedder(model, device)
+        self._blas = ThreadpoolController().select(user_api="blas")
         weakref.finalize(self, self._embedder.close)
 
     @classmethod
@@ -59,7 +64,10 @@ class Recognizer:
         numbered = enumerate(to_name)
         embedded = self._embedder.embed(to_embed)
         while batch := list(islice(embedded, _ANSWERED_TOGETHER)):
-            for given in answer(batch, self.catalog, self.model.id):
+            # Once woken, BLAS threads would spin on the network's cores.
+            with _LIMITING, self._blas.limit(limits=1):
+                answers = answer(batch, self.catalog, self.model.id)
+            for given in answers:
                 position, image = next(numbered)
                 in_memory = isinstance(image, bytes | Image.Image)
                 name = str(position) if in_memory else image_id(str(image))

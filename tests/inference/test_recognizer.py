@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import toy_world
 from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import sptnet
 
@@ -45,6 +46,13 @@ def test_an_answer_depends_on_neither_its_batch_nor_other_threads(recognizer):
     for single, batched in zip(alone, recognizer.predict(images), strict=True):
         assert single["label"] == batched["label"]
         assert single["confidence"] == pytest.approx(batched["confidence"], abs=2e-4)
+
+
+def test_the_callers_blas_threads_are_left_as_they_were(recognizer):
+    with threadpool_limits(3), ThreadPoolExecutor(4) as threads:
+        before = threadpool_info()
+        list(threads.map(recognizer.predict, [toy_world.picture(0, 500)] * 200))
+        assert threadpool_info() == before
 
 
 def test_a_changed_model_folder_is_refused(model, tmp_path):
