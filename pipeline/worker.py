@@ -80,11 +80,14 @@ class Worker:
         self._pending_bytes += len(message.data)
 
     def take(self, limit: int, patience: float | None) -> list[tuple[Message, Observation]]:
-        """Answer the oldest `limit` messages, or as many as are ready after `patience` seconds."""
-        # A few large images fill the queue, and the network must not run dry between batches.
-        if self._pending_bytes >= MAX_PENDING_BYTES:
-            limit = min(limit, (len(self._pending) + 1) // 2)
-        wait([future for _, future in islice(self._pending, limit)], patience)
+        """Wait for the older half of the queue, and answer up to `limit` messages that are ready.
+
+        So batches grow with the backlog, and the network has work while one is delivered.
+        Without a `patience` in seconds, the batch does not depend on the machine's speed.
+        """
+        awaited = min(limit, max(1, len(self._pending) // 2))
+        wait([future for _, future in islice(self._pending, awaited)], patience)
+        limit = awaited if patience is None else limit
         messages: list[Message] = []
         images: list[Embedded] = []
         while self._pending and len(messages) < limit and self._pending[0][1].done():

@@ -51,7 +51,7 @@ _DEFAULTS = {
     "heartbeat_interval_ms": 1500,
     "fetch_max_bytes": 2**24,
     # A busy partition is not fetched again while a fetch of the idle ones waits.
-    "fetch_max_wait_ms": 25,
+    "fetch_max_wait_ms": 50,
     "isolation_level": "read_committed",
     "max_request_size": MAX_MESSAGE_BYTES,
     "batch_size": 2**18,

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 MAX_KEY_BYTES = 4096
 MAX_HEADER_BYTES = 2**16
 _CATALOG_SECONDS = 0.2
-# Behind a backlog, results are late anyway, and larger batches leave more time to the network.
-_BACKLOG_PATIENCE_SECONDS = 1
+_BATCH = 256
+_PATIENCE_SECONDS = 1
 
 
 class WorkerLoop:
@@ -49,7 +49,7 @@ class WorkerLoop:
             self._answer(stack.enter_context(closing(Intake(reader))), stop, pulse)
 
     def _answer(self, intake: Intake, stop: threading.Event, pulse: Pulse) -> None:
-        worker, half = self._worker, self._worker.embedder.window // 2
+        worker = self._worker
         while worker.busy or intake.polling or not stop.is_set():
             awaited: list[Future[Any] | None] = [intake.polling, worker.oldest]
             wait([future for future in awaited if future], _CATALOG_SECONDS, FIRST_COMPLETED)
@@ -59,9 +59,9 @@ class WorkerLoop:
             if worker.room and not stop.is_set():
                 intake.request(worker.room)
             self._follow_catalog()
-            # The network works on the other half of the window while a batch is delivered.
-            patience = _BACKLOG_PATIENCE_SECONDS if worker.room < half else 0
-            if answered := worker.take(half, patience):
+            ready = worker.oldest and worker.oldest.done()
+            answered = worker.take(_BATCH, _PATIENCE_SECONDS) if ready else []
+            if answered:
                 self._deliver(answered)
                 intake.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
             if answered or (records is not None and not worker.busy):

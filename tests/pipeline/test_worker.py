@@ -36,7 +36,7 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
     ]
     for message in messages:
         worker.submit(message)
-    answered = worker.take(len(messages), None)
+    answered = [pair for _ in messages for pair in worker.take(25, None)]
     assert answered[-1][1].result["label"] == "class-3"
     for message, (_, observation) in zip(messages, answered, strict=True):
         received = Observation.from_bytes(observation.to_bytes())
@@ -45,8 +45,7 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
         assert (received.embedding is None) == bool(received.result.get("reason"))
 
 
-def test_a_queue_of_a_few_large_images_is_never_emptied_at_once(worker, monkeypatch):
-    monkeypatch.setattr("sptnet.pipeline.worker.MAX_PENDING_BYTES", 5 * len(GOOD))
-    while worker.room:
-        worker.submit(Message("large", Source.in_folder(0), GOOD, []))
-    assert [len(worker.take(25, None)) for _ in range(2)] == [3, 2]
+def test_batches_grow_with_the_backlog_and_leave_the_network_work(worker):
+    for position in range(70):
+        worker.submit(Message("good", Source.in_folder(position), GOOD, []))
+    assert [len(worker.take(25, None)) for _ in range(9)] == [25, 22, 11, 6, 3, 1, 1, 1, 0]
