@@ -64,7 +64,7 @@ class DiscovererLoop:
                 discoverer.publish(self._deliver)
                 reader.done(offsets)
                 pulse.progressed()
-                if not limit or (not behind and len(records) < limit // 4):
+                if not limit or (not behind and len(records) <= limit // 4):
                     stop.wait(_GATHER_SECONDS)
 
     def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:
