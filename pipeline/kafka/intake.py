@@ -1,4 +1,4 @@
-"""Polling in a thread of its own, so that arrivals and answers never wait for each other."""
+"""Polling in a thread of its own, so that a finished answer never waits for a poll."""
 
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
