@@ -21,7 +21,7 @@ class Task:
     @classmethod
     def split(
         cls, embeddings: np.ndarray, labels: np.ndarray, seed: int, rho: float | None = None
-    ) -> "Task":
+    ) -> Task:
         split, points = open_world_split(labels, seed, rho), unit(embeddings)
         given, rest = split.labelled, split.stream
         return cls(points[given], labels[given].tolist(), points[rest], labels[rest].tolist())
@@ -34,7 +34,7 @@ class Task:
     def together(self) -> tuple[np.ndarray, list[str | None]]:
         return np.vstack([self.labelled, self.stream]), [*self.labels, *[None] * len(self.truth)]
 
-    def keeping(self, rows: np.ndarray) -> "Task":
+    def keeping(self, rows: np.ndarray) -> Task:
         return replace(self, stream=self.stream[rows], truth=np.array(self.truth)[rows].tolist())
 
 

@@ -1,7 +1,7 @@
 """Train the network that judges whether two clusters are one class.
 
     python benchmarks/discovery_judge.py cifar100.npz grocery.npz eurosat.npz \
-        --out discovery/judge.safetensors
+        --out sptnet/discovery/judge.safetensors
 
 Each file holds `embeddings` and `labels`. Many small discovery tasks are drawn from them and from
 made-up classes. The network learns from the pairs that its own earlier versions met on the way.

@@ -30,7 +30,7 @@ class Streamed:
     confidence: list[float] = field(default_factory=list)
 
     @classmethod
-    def run(cls, task: Task, settings: DiscoverySettings | None = None) -> "Streamed":
+    def run(cls, task: Task, settings: DiscoverySettings | None = None) -> Streamed:
         self = cls(OpenWorld.fit(task.labelled, task.labels, settings))
         for start in range(0, len(task.stream), EVERY):
             batch = task.stream[start : start + EVERY]

@@ -43,7 +43,7 @@ def choose(
     )
     # A variant cannot be better than a larger one that failed, however lucky its figures are.
     chosen = [exact, *variants][[*(verdict.passes for verdict in verdicts), False].index(False)]
-    table = [_row(exact, None), *map(_row, variants, verdicts)]
+    table = [_row(exact, None), *map(_row, variants, verdicts, strict=False)]
     log.info("Points won or lost on %d labelled images:\n%s", jury.images, _text(table, chosen))
     return chosen, table
 

@@ -1,5 +1,5 @@
 # Built from the repository's root: docker build -f ops/Dockerfile --target serve .
-FROM python:3.12.13-slim-bookworm AS base
+FROM python:3.14.8-slim-bookworm AS base
 # A new volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --create-home sptnet \
     && install --directory --owner sptnet /model /images /data

@@ -27,6 +27,6 @@ class Lineage:
         """The models that workers may run: the current one, then the one before it."""
         return self.models[:-3:-1]
 
-    def followed_by(self, model: str, version: int) -> "Lineage":
+    def followed_by(self, model: str, version: int) -> Lineage:
         since = self.since if model in self.models else self.since | {model: version}
         return Lineage([*self.models, model], since)

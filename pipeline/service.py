@@ -53,7 +53,7 @@ def stream_folder(
 def stream_kafka(
     model: ModelFolder,
     state: Path | None,
-    cluster: "Cluster",
+    cluster: Cluster,
     role: Role,
     take_over: bool,
     settings: StreamSettings,
@@ -111,7 +111,7 @@ def _open_discoverer(
     state: Path,
     settings: StreamSettings,
     worker: Worker | None,
-) -> "Discoverer":
+) -> Discoverer:
     from sptnet.pipeline.discoverer import Discoverer
     from sptnet.pipeline.store import Store
 
@@ -125,7 +125,7 @@ def _open_discoverer(
 
 
 def _serving(
-    pulses: Sequence[Pulse], discoverer: "Discoverer | None", settings: StreamSettings
+    pulses: Sequence[Pulse], discoverer: Discoverer | None, settings: StreamSettings
 ) -> AbstractContextManager[Endpoint]:
     from sptnet.pipeline.web.server import serving
 
@@ -134,7 +134,7 @@ def _serving(
 
 def _run(
     loops: Mapping[str, Loop],
-    discoverer: "Discoverer | None",
+    discoverer: Discoverer | None,
     settings: StreamSettings,
     serve: bool,
     stop: threading.Event,

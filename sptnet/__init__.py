@@ -1,11 +1,7 @@
 """Label a stream of images, and discover the classes that nobody told you about."""
 
 from importlib import import_module
-from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
-
-# In a checkout this folder hides the installed package, which holds the subpackages.
-__path__ = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from sptnet.discovery.fit import discover

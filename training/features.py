@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -29,8 +28,6 @@ log = logging.getLogger(__name__)
 _CACHE_VERSION = 4
 _LOOKUPS_AT_ONCE = 64
 _TOKENS = " tokens"
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -140,6 +137,6 @@ class Features:
         return digest.hexdigest()[:32]
 
 
-def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+def _chunks[Item](items: Iterator[Item], size: int) -> Iterator[list[Item]]:
     while chunk := list(islice(items, size)):
         yield chunk

@@ -5,15 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError
 from sptnet.formats.images import Pixels, decode, open_encoded
 
 _AHEAD = 256
-
-Read = TypeVar("Read")
 
 
 def digests(paths: Iterable[Path]) -> Iterator[str | BadImageError]:
@@ -29,7 +26,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def _read_ahead(
+def _read_ahead[Read](
     read: Callable[[Path], Read], paths: Iterable[Path]
 ) -> Iterator[Read | BadImageError]:
     def attempt(path: Path) -> Read | BadImageError:

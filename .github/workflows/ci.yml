@@ -12,14 +12,11 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
-    strategy:
-      matrix:
-        python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - name: Install the programs that tests drive
         run: |
           sudo apt-get update
@@ -28,6 +25,7 @@ jobs:
           plugin=$(docker info --format '{{range .ClientInfo.Plugins}}{{if eq .Name "compose"}}{{.Path}}{{end}}{{end}}')
           sudo ln --symbolic "$plugin" /usr/local/bin/docker-compose
       - run: make lint
+      - run: make wheel-check
       - run: make test
 
   apache-kafka:
@@ -37,7 +35,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: pip install ".[cpu,dev]" onnx
       - run: docker compose up --detach --wait kafka
       - run: pytest tests/pipeline/test_kafka_stream.py tests/ops/test_stream_faults.py

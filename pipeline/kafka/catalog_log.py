@@ -65,7 +65,7 @@ class CatalogLog:
         for record in batches.get(self._partition, []):
             try:
                 self._read(record)
-            except (ValueError, KeyError, TypeError, AttributeError):
+            except ValueError, KeyError, TypeError, AttributeError:
                 log.warning("Skipped offset %d of %s: not sptnet's", record.offset, record.topic)
 
     def catch_up(self) -> None:
@@ -75,7 +75,7 @@ class CatalogLog:
                 end = self._consumer.end_offsets([self._partition], 3000)[self._partition]
                 if self._read_until(end):
                     return
-            except (RetriableError, KafkaTimeoutError):
+            except RetriableError, KafkaTimeoutError:
                 time.sleep(0.2)
             self._publisher.keep_waiting()
 

@@ -98,6 +98,6 @@ def _parse(records: list[Any]) -> list[Observation]:
     for record in records:
         try:
             observations.append(Observation.from_bytes(record.value or b""))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             log.error("Skipped offset %d of %s: not a worker's", record.offset, record.topic)
     return observations

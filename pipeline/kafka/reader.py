@@ -212,7 +212,7 @@ class Reader:
             self._uncommitted.clear()
         except AuthorizationError:
             raise
-        except (CommitFailedError, RebalanceInProgressError):
+        except CommitFailedError, RebalanceInProgressError:
             pass  # A rebalance came first. At worst, some messages are answered twice.
         except KafkaError as error:
             if self.lag.reachable:

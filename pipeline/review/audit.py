@@ -48,7 +48,7 @@ class Change:
     def class_ids(self) -> set[int]:
         return {info.id for info in self.classes} | {class_id for class_id, _ in self.founded}
 
-    def overlaps(self, other: "Change") -> bool:
+    def overlaps(self, other: Change) -> bool:
         keys = {*self.chosen, *self.examples}
         return bool(self.class_ids & other.class_ids or keys.intersection(other.chosen))
 

@@ -214,7 +214,9 @@ class Draft:
     def _published(self, samples: Samples) -> np.ndarray:
         query = "SELECT key, ledger.class_id FROM samples CROSS JOIN ledger USING (key)"
         told = dict(self._discoverer.store.db.execute(query))
-        return np.array([*map(told.get, samples.keys.tolist(), samples.class_ids.tolist())])
+        return np.array(
+            [*map(told.get, samples.keys.tolist(), samples.class_ids.tolist(), strict=False)]
+        )
 
     def _events(self) -> Iterator[ClassEvent]:
         before = {info.id: info for info in self.catalog.classes}

@@ -36,5 +36,5 @@ class TrainingFiles:
     def copy(self, key: int) -> bytes | None:
         try:
             return Decoder(MIN_COPY_SIZE, MIN_COPY_SIZE).decode(self._paths[key]).copy
-        except (KeyError, BadImageError):
+        except KeyError, BadImageError:
             return None

@@ -24,7 +24,7 @@ _STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409}
 
 
 def create_app(
-    pulses: Sequence[Pulse], discoverer: "Discoverer | None", token: str | None
+    pulses: Sequence[Pulse], discoverer: Discoverer | None, token: str | None
 ) -> FastAPI:
     # FastAPI's documentation pages would load their scripts from a CDN.
     app = FastAPI(title="sptnet", version=version("sptnet"), docs_url=None, redoc_url=None)
@@ -49,7 +49,7 @@ def create_app(
     return app
 
 
-def _add_review(app: FastAPI, discoverer: "Discoverer", live: bool) -> None:
+def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
     # A worker loads no FAISS.
     from sptnet.pipeline.review.desk import Desk
     from sptnet.pipeline.web.api import router

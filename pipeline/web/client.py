@@ -62,7 +62,7 @@ def _reason(url: str, error: HTTPError) -> str:
         return f"{url} asks for its token. Give the right one in SPTNET_TOKEN."
     try:
         detail = json.load(error)["detail"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         detail = error.reason
     if detail == "Not Found":
         return f"{url} is not an sptnet discoverer. Workers serve no API."

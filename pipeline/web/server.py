@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def serving(
-    pulses: Sequence[Pulse], discoverer: "Discoverer | None", settings: StreamSettings
+    pulses: Sequence[Pulse], discoverer: Discoverer | None, settings: StreamSettings
 ) -> Iterator[Endpoint]:
     """With no port given, a taken default yields to a free one."""
     with ExitStack() as stack:

@@ -64,7 +64,7 @@ def evaluate(
     print(json.dumps(rounded, indent=2))
 
 
-def _embed_with_model(folder: Path, paths: list[Path], device: Device) -> "dict[int, np.ndarray]":
+def _embed_with_model(folder: Path, paths: list[Path], device: Device) -> dict[int, np.ndarray]:
     from sptnet.formats.model_folder import ModelFolder
     from sptnet.formats.progress import progress
     from sptnet.inference.embedder import Embedder

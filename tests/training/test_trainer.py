@@ -25,7 +25,11 @@ def moved_by_a_step(trainer, encoder):
 
     before = parts()
     trainer.step()
-    return {name for name, now in parts().items() if not all(map(torch.equal, now, before[name]))}
+    return {
+        name
+        for name, now in parts().items()
+        if not all(map(torch.equal, now, before[name], strict=True))
+    }
 
 
 @pytest.mark.parametrize("optimiser", ["adamw", "sgd"])

@@ -44,7 +44,7 @@ class Clusters:
     """Three rows: each pair's votes upwards, its votes downwards, and votes times distance."""
 
     @classmethod
-    def start(cls, graph: Graph) -> "Clusters":
+    def start(cls, graph: Graph) -> Clusters:
         """Put each anchor group together, and leave the other points alone."""
         count, reach = graph.neighbours.shape
         shares, distances, held = graph.shares, (1 - graph.cosines).clip(_TINY), graph.anchors >= 0
@@ -62,7 +62,7 @@ class Clusters:
     def sizes(self) -> np.ndarray:
         return self.totals[:, _SIZE]
 
-    def joined(self, into: np.ndarray) -> "Clusters":
+    def joined(self, into: np.ndarray) -> Clusters:
         """Move each cluster into the one that `into` numbers."""
         count = int(into.max()) + 1
         first, second = into[self.ends]

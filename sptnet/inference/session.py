@@ -66,7 +66,7 @@ def open_session(model: ModelFolder, device: str = Device.AUTO) -> Session:
     return session
 
 
-def open_network(network: Path | bytes, provider: Any = CPU, *others: Any) -> "InferenceSession":
+def open_network(network: Path | bytes, provider: Any = CPU, *others: Any) -> InferenceSession:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -59,7 +59,7 @@ class Model:
         """Return the share of known images that fit their class better."""
         return np.interp(fits, self.typical, np.linspace(1, 0, len(self.typical)))
 
-    def with_owners(self, positions: np.ndarray) -> "Model":
+    def with_owners(self, positions: np.ndarray) -> Model:
         """Hand each class's prototypes to its new position, or drop them if that is negative."""
         owners = positions[self.owners]
         kept = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
@@ -82,7 +82,8 @@ def _best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.nd
     best = np.full((classes, len(table)), -1, table.dtype)
     for turn in range(int(turns.max(initial=-1)) + 1):
         columns = np.flatnonzero(turns == turn)
-        best[owners[columns]] = np.maximum(best[owners[columns]], table.T[columns])
+        rows: np.ndarray = owners[columns]  # Nested in the next line, it stalls mypy.
+        best[rows] = np.maximum(best[rows], table.T[columns])
     return np.ascontiguousarray(best.T)
 
 

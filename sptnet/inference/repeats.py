@@ -3,9 +3,6 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 _OVERHEAD_BYTES = 400
 
@@ -14,7 +11,7 @@ def content_key(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-class Repeats(Generic[Value]):
+class Repeats[Value]:
     """Keeps the values that were used last, up to a number of bytes. Any thread may use it."""
 
     def __init__(self, most_bytes: int = 2**25) -> None:

@@ -120,7 +120,7 @@ class Catalog:
         classes: Iterable[ClassInfo],
         aliases: Mapping[int, int] | None = None,
         next_id: int | None = None,
-    ) -> "Catalog":
+    ) -> Catalog:
         """Return a draft with an edited list of classes, for `refit` to finish."""
         classes = tuple(classes)
         draft = replace(
@@ -148,7 +148,7 @@ class Catalog:
         return pack("catalog", arrays, fields)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Catalog":
+    def from_bytes(cls, data: bytes) -> Catalog:
         arrays, fields = unpack("catalog", data)
         return cls(
             version=fields["version"],

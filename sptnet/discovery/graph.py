@@ -32,7 +32,7 @@ class Graph:
     @classmethod
     def of(
         cls, embeddings: np.ndarray, projected: np.ndarray, anchors: np.ndarray, close: np.ndarray
-    ) -> "Graph":
+    ) -> Graph:
         """`projected` holds the same rows in the model's space, and `close` their neighbours."""
         held = anchors >= 0
         nearest, distance, lead = _opinions(projected, anchors)

@@ -37,12 +37,12 @@ class Samples:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, rows: np.ndarray | slice) -> "Samples":
+    def take(self, rows: np.ndarray | slice) -> Samples:
         return Samples(**{name: column[rows] for name, column in vars(self).items()})
 
     def to_bytes(self) -> bytes:
         return pack("samples", vars(self), {})
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Samples":
+    def from_bytes(cls, data: bytes) -> Samples:
         return cls(**unpack("samples", data)[0])

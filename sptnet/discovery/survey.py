@@ -32,7 +32,7 @@ class Survey:
     close: np.ndarray
 
     @classmethod
-    def of(cls, catalog: Catalog, samples: Samples) -> "Survey":
+    def of(cls, catalog: Catalog, samples: Samples) -> Survey:
         points = unit(as_embeddings(samples.embeddings, catalog.dim))
         projected = catalog.model.project(points)
         groups = catalog.positions(samples.class_ids)

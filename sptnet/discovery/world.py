@@ -39,7 +39,7 @@ class OpenWorld:
     @classmethod
     def fit(
         cls, embeddings: ArrayLike, labels: Iterable[Any], settings: DiscoverySettings | None = None
-    ) -> "OpenWorld":
+    ) -> OpenWorld:
         start = fit(unit(as_embeddings(embeddings)), labels, settings or DiscoverySettings())
         return cls(start.catalog, start.samples)
 
@@ -89,7 +89,7 @@ class OpenWorld:
             write_description(scratch / _DESCRIPTION, FORMAT_VERSION, {})
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "OpenWorld":
+    def load(cls, folder: str | os.PathLike[str]) -> OpenWorld:
         folder = Path(folder)
         _require_world(folder)
         arrays, fields = unpack("world", (folder / _STATE).read_bytes())
