@@ -27,12 +27,12 @@ from sptnet.formats.files import image_id, list_images
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import answer_embeddings, to_result
-from sptnet.pipeline.discoverer import Discoverer
 from sptnet.pipeline.records import Observation
 from sptnet.pipeline.rediscoverer import Rediscoverer
 from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.store import Store, back_up
+from sptnet.pipeline.state.discoverer import Discoverer
+from sptnet.pipeline.state.store import Store, back_up
 from sptnet.pipeline.web.client import Client
 
 IN_A_SECTION, NOVEL_SHOWN = 14, 180

@@ -23,11 +23,11 @@ from sptnet.formats.files import list_images
 from sptnet.formats.model_folder import CATALOG, NETWORK, SAMPLES, ModelFolder
 from sptnet.inference.decoders import Decoder
 from sptnet.inference.results import answer_embeddings, to_result
-from sptnet.pipeline.discoverer import Discoverer
 from sptnet.pipeline.records import Observation, Source
 from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.store import Store
+from sptnet.pipeline.state.discoverer import Discoverer
+from sptnet.pipeline.state.store import Store
 from sptnet.pipeline.web.client import Client
 
 DIM, LABELLED, STREAMED = 384, 6000, 14_000

@@ -58,7 +58,7 @@ class Observation:
     result: Result
     headers: Headers
     embedding: NDArray[np.float32] | None
-    copy: bytes | None = None
+    thumbnail: bytes | None = None
 
     @property
     def source(self) -> Source:
@@ -67,7 +67,7 @@ class Observation:
     def to_bytes(self) -> bytes:
         vector = b"" if self.embedding is None else self.embedding.astype("<f4").tobytes()
         fields = [self.result, pack_headers(self.headers), len(vector)]
-        return b"".join([json.dumps(fields).encode(), b"\n", vector, self.copy or b""])
+        return b"".join([json.dumps(fields).encode(), b"\n", vector, self.thumbnail or b""])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

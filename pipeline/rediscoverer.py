@@ -9,8 +9,9 @@ from typing import NamedTuple
 from sptnet.discovery.catalog import Catalog
 from sptnet.discovery.rediscover import Rediscovery, rediscover, rediscovery_due
 from sptnet.discovery.samples import Samples
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.metrics import STAGE_SECONDS
+
+from .monitoring.metrics import STAGE_SECONDS
+from .state.discoverer import Discoverer
 
 log = logging.getLogger(__name__)
 

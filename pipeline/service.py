@@ -15,17 +15,18 @@ from threadpoolctl import threadpool_limits
 from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.settings import MODEL_PATH, REMEMBERED, Role, StreamSettings
-from sptnet.pipeline.web.endpoint import Endpoint, withdraw_address
-from sptnet.pipeline.worker import Worker
+
+from .monitoring.health import LoopHealth
+from .settings import MODEL_PATH, REMEMBERED, Role, StreamSettings
+from .web.endpoint import Endpoint, withdraw_address
+from .worker import Worker
 
 # A worker loads no FAISS, and a folder run no Kafka client or web server.
 if TYPE_CHECKING:
-    from sptnet.pipeline.discoverer import Discoverer
-    from sptnet.pipeline.kafka.cluster import Cluster
+    from .kafka.cluster import Cluster
+    from .state.discoverer import Discoverer
 
-Loop = Callable[[threading.Event, Pulse], None]
+Loop = Callable[[threading.Event, LoopHealth], None]
 
 
 def stream_folder(
@@ -37,7 +38,7 @@ def stream_folder(
     results: TextIO,
     stop: threading.Event,
 ) -> None:
-    from sptnet.pipeline.folder_stream import FolderStream
+    from .folder.stream import FolderStream
 
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
@@ -59,8 +60,8 @@ def stream_kafka(
     settings: StreamSettings,
     stop: threading.Event,
 ) -> None:
-    from sptnet.pipeline.kafka.cluster import TOPICS
-    from sptnet.pipeline.kafka.worker_loop import WorkerLoop
+    from .kafka.cluster import TOPICS
+    from .kafka.worker_loop import WorkerLoop
 
     loops: dict[str, Loop] = {}
     with ExitStack() as stack, cluster.explaining():
@@ -71,7 +72,7 @@ def stream_kafka(
             worker = stack.enter_context(closing(Worker(model, settings)))
             loops[Role.WORKER] = WorkerLoop(cluster, worker).run
         if role != Role.WORKER and state is not None:
-            from sptnet.pipeline.kafka.discoverer_loop import DiscovererLoop
+            from .kafka.discoverer_loop import DiscovererLoop
 
             discoverer = _open_discoverer(stack, model, state, settings, worker)
             loops[Role.DISCOVERER] = DiscovererLoop(cluster, discoverer, take_over).run
@@ -82,8 +83,8 @@ def stream_kafka(
 @contextmanager
 def reviewing(model: ModelFolder, state: Path, settings: StreamSettings) -> Iterator[Endpoint]:
     """Serve the review page and the API on a stopped stream's state."""
-    from sptnet.pipeline.discoverer import Discoverer
-    from sptnet.pipeline.store import Store
+    from .state.discoverer import Discoverer
+    from .state.store import Store
 
     state_folder.connect(state).close()  # A mistyped path must not become a new state.
     with closing(Store(state, model)) as store:
@@ -112,8 +113,8 @@ def _open_discoverer(
     settings: StreamSettings,
     worker: Worker | None,
 ) -> Discoverer:
-    from sptnet.pipeline.discoverer import Discoverer
-    from sptnet.pipeline.store import Store
+    from .state.discoverer import Discoverer
+    from .state.store import Store
 
     store = stack.enter_context(closing(Store(state, model)))
     discoverer = Discoverer(store, model, settings, worker.embedder if worker else None)
@@ -125,11 +126,11 @@ def _open_discoverer(
 
 
 def _serving(
-    pulses: Sequence[Pulse], discoverer: Discoverer | None, settings: StreamSettings
+    loops_health: Sequence[LoopHealth], discoverer: Discoverer | None, settings: StreamSettings
 ) -> AbstractContextManager[Endpoint]:
-    from sptnet.pipeline.web.server import serving
+    from .web.server import serving
 
-    return serving(pulses, discoverer, settings)
+    return serving(loops_health, discoverer, settings)
 
 
 def _run(
@@ -140,17 +141,17 @@ def _run(
     stop: threading.Event,
 ) -> None:
     """Run each loop in a thread. When one fails, the others drain and its error is raised."""
-    pulses = [Pulse(role) for role in loops]
+    loops_health = [LoopHealth(role) for role in loops]
     with ExitStack() as stack:
         if serve:
-            stack.enter_context(_serving(pulses, discoverer, settings))
+            stack.enter_context(_serving(loops_health, discoverer, settings))
         if list(loops) != [Role.DISCOVERER]:
             # The network has all the cores, and idle BLAS threads would spin on them.
             stack.enter_context(threadpool_limits(1))
         # Walking the imported modules' objects would stop every thread for a tenth of a second.
         gc.freeze()
         threads = stack.enter_context(ThreadPoolExecutor(len(loops)))
-        running = [threads.submit(loops[pulse.role], stop, pulse) for pulse in pulses]
+        running = [threads.submit(loops[health.role], stop, health) for health in loops_health]
         while not (ended := wait(running, 0.5, "FIRST_COMPLETED").done):
             pass  # A wait without a timeout cannot be interrupted on every system.
         if len(ended) < len(running):

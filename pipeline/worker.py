@@ -11,9 +11,10 @@ from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedded, Embedder
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.results import Answer, answer, to_result
-from sptnet.pipeline.metrics import CATALOG_VERSION, STAGE_SECONDS, worker_metrics
-from sptnet.pipeline.records import Message, Observation
-from sptnet.pipeline.settings import StreamSettings
+
+from .monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, worker_metrics
+from .records import Message, Observation
+from .settings import StreamSettings
 
 MAX_PENDING_BYTES = 2**27
 MIN_COPY_SIZE = 224

@@ -16,8 +16,8 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, read_description, write_description
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.origins import starting_images
-from sptnet.pipeline.dataset import reviewed_labels, write_copy
-from sptnet.pipeline.state_view import StateView, digest_in_name, starting_samples
+from sptnet.pipeline.retraining.dataset import reviewed_labels, write_thumbnail
+from sptnet.pipeline.state.view import StateView, digest_in_name, starting_samples
 from sptnet.training.machine import Machine
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import FROZEN, RunFolder
@@ -78,7 +78,7 @@ def _gather(model: ModelFolder, original: RunFolder, state: Path, out: Path) -> 
         set_aside = view.samples.pinned & (view.class_ids == NOVEL)
         for row in sorted(view.digests.values()):
             if not set_aside[row]:
-                path = write_copy(view, row, scratch / IMAGES)
+                path = write_thumbnail(view, row, scratch / IMAGES)
                 examples.append(Example(path.relative_to(scratch), reviewed.get(row)))
         catalog = view.catalog
         names = [info.name for info in catalog.classes]

@@ -19,8 +19,9 @@ from kafka.errors import KafkaTimeoutError, RetriableError
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.publisher import Publisher, Record
+
+from .cluster import Cluster
+from .publisher import Publisher, Record
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,8 @@ from kafka.errors import (
 from kafka.net import KafkaConnectionManager, NetworkSelector
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.kafka.client_options import client_options
+
+from .client_options import client_options
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
-from sptnet.pipeline.metrics import DEAD_LETTERS
-from sptnet.pipeline.records import Message
+from ..monitoring.metrics import DEAD_LETTERS
+from ..records import Message
+from .cluster import Cluster
+from .publisher import Publisher, Record, TooLargeError
 
 
 def send_dead_letters(

@@ -8,15 +8,16 @@ from functools import partial
 from typing import Any
 
 from sptnet.discovery.catalog import Catalog
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.catalog_log import CatalogLog
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.publisher import Publisher, Record
-from sptnet.pipeline.kafka.reader import Reader
-from sptnet.pipeline.kafka.takeover import claim_stream, require_claim
-from sptnet.pipeline.records import Announcement, Observation
-from sptnet.pipeline.rediscoverer import Rediscoverer
+
+from ..monitoring.health import LoopHealth
+from ..records import Announcement, Observation
+from ..rediscoverer import Rediscoverer
+from ..state.discoverer import Discoverer
+from .catalog_log import CatalogLog
+from .cluster import Cluster
+from .publisher import Publisher, Record
+from .reader import Reader
+from .takeover import claim_stream, require_claim
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +38,16 @@ class DiscovererLoop:
         self._published_version = 0
         self._published_at = time.monotonic()
 
-    def run(self, stop: threading.Event, pulse: Pulse) -> None:
+    def run(self, stop: threading.Event, health: LoopHealth) -> None:
         cluster, discoverer = self._cluster, self._discoverer
         with ExitStack() as stack:
-            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
+            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, health)))
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._claim = claim_stream(self._log, discoverer, self._take_over)
             discoverer.publish(self._deliver)
             with discoverer.lock:
                 offsets = discoverer.store.offsets(cluster.topic("observations"))
-            reader = Reader(cluster, "observations", self._publisher, stop, pulse, offsets)
+            reader = Reader(cluster, "observations", self._publisher, stop, health, offsets)
             stack.enter_context(closing(reader))
             rediscoverer = Rediscoverer(discoverer)
             log.info("Discovering from catalog version %d", discoverer.catalog.version)
@@ -63,7 +64,7 @@ class DiscovererLoop:
                 rediscoverer.tick()
                 discoverer.publish(self._deliver)
                 reader.done(offsets)
-                pulse.progressed()
+                health.progressed()
                 if not limit or (not behind and len(records) <= limit // 4):
                     stop.wait(_GATHER_SECONDS)
 

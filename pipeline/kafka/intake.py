@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from sptnet.pipeline.kafka.reader import Reader
+from .reader import Reader
 
 _POLL_SECONDS = 0.1
 

@@ -12,9 +12,9 @@ from contextlib import closing
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.metrics import CONSUMER_LAG
+from ..monitoring.health import LoopHealth
+from ..monitoring.metrics import CONSUMER_LAG
+from .cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +23,12 @@ _TIMEOUT_MS = 4000
 
 
 class LagWatch:
-    def __init__(self, cluster: Cluster, topic: str, pulse: Pulse) -> None:
+    def __init__(self, cluster: Cluster, topic: str, health: LoopHealth) -> None:
         self.messages = 0
         self.reachable = True
-        self._cluster, self._topic, self._pulse = cluster, topic, pulse
+        self._cluster, self._topic, self._health = cluster, topic, health
         # It only reads the group's offsets, and never joins.
-        self._consumer = cluster.consumer(group_id=cluster.topic(pulse.role))
+        self._consumer = cluster.consumer(group_id=cluster.topic(health.role))
         self._partitions: set[int] = set()
         self._done: dict[int, int] = {}
         self._closed = threading.Event()
@@ -50,12 +50,12 @@ class LagWatch:
             while not self._closed.is_set():
                 try:
                     self.messages, problem = self._measure(), None
-                    CONSUMER_LAG.labels(self._pulse.role).set(self.messages)
+                    CONSUMER_LAG.labels(self._health.role).set(self.messages)
                 except (KafkaError, KeyError) as error:  # KeyError: a partition went unanswered.
                     fallback = f"Kafka does not serve {self._topic} ({type(error).__name__})."
                     problem = str(self._cluster.diagnose() or fallback)
                 self.reachable = problem is None
-                self._pulse.broker_answered(self.reachable)
+                self._health.broker_answered(self.reachable)
                 if problem != said:
                     log.warning(problem or "Kafka answers again.")
                 said = problem

@@ -16,9 +16,10 @@ from kafka.errors import (
 )
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.records import Headers
+
+from ..monitoring.health import LoopHealth
+from ..records import Headers
+from .cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +43,10 @@ class TooLargeError(UserError):
 class Publisher:
     """Outlasts a broker outage. Once told to stop, it gives up after a grace period."""
 
-    def __init__(self, cluster: Cluster, stop: threading.Event, pulse: Pulse) -> None:
+    def __init__(self, cluster: Cluster, stop: threading.Event, health: LoopHealth) -> None:
         self._cluster = cluster
         self._stop = stop
-        self._pulse = pulse
+        self._health = health
         self._producer = cluster.producer()
         self._deadline: float | None = None
         self._lock = threading.Lock()
@@ -78,7 +79,7 @@ class Publisher:
 
     def keep_waiting(self) -> None:
         """Call this while waiting for the broker. It raises when the grace period is over."""
-        self._pulse.alive()
+        self._health.alive()
         if self._stop.is_set():
             self._deadline = self._deadline or time.monotonic() + _GRACE_SECONDS
             if time.monotonic() > self._deadline:

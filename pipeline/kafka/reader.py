@@ -20,13 +20,13 @@ from kafka.errors import (
 )
 from kafka.structs import MemberState
 
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.dead_letters import send_dead_letters
-from sptnet.pipeline.kafka.lag import LagWatch
-from sptnet.pipeline.kafka.publisher import Publisher
-from sptnet.pipeline.metrics import LOST_MESSAGES
-from sptnet.pipeline.records import Message, Source
+from ..monitoring.health import LoopHealth
+from ..monitoring.metrics import LOST_MESSAGES
+from ..records import Message, Source
+from .cluster import Cluster
+from .dead_letters import send_dead_letters
+from .lag import LagWatch
+from .publisher import Publisher
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +56,12 @@ class Reader:
         name: str,
         publisher: Publisher,
         stop: threading.Event,
-        pulse: Pulse,
+        health: LoopHealth,
         offsets: Mapping[int, int] | None = None,
     ) -> None:
         self.topic = cluster.topic(name)
-        self._cluster, self._publisher, self._stop, self._pulse = cluster, publisher, stop, pulse
-        self._group = cluster.topic(pulse.role)
+        self._cluster, self._publisher, self._stop, self._health = cluster, publisher, stop, health
+        self._group = cluster.topic(health.role)
         self._shared = offsets is None
         # Left to reset its offsets itself, the client would skip deleted messages in silence.
         self._consumer = cluster.consumer(
@@ -74,16 +74,16 @@ class Reader:
         self._uncommitted: dict[int, int] = {}
         self._last_commit = 0.0
         self._unparsable: Unparsable | None = None
-        LOST_MESSAGES.labels(pulse.role)
+        LOST_MESSAGES.labels(health.role)
         if self._shared:
             self._consumer.subscribe([self.topic])
-        self.lag = LagWatch(cluster, self.topic, pulse)
+        self.lag = LagWatch(cluster, self.topic, health)
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
         records = self._poll(timeout, limit)
         # kafka-python discards a join that ends between two polls, so these are long and gapless.
         while self._rebalancing() and not self._stop.is_set():
-            self._pulse.alive()
+            self._health.alive()
             # Halfway through a join for added partitions, it forgets that it wanted one.
             self._consumer._coordinator.request_rejoin()
             records += self._poll(_JOIN_POLL_SECONDS, limit)
@@ -174,7 +174,7 @@ class Reader:
     def _report_gap(self, partition: TopicPartition, wanted: int, found: int) -> None:
         if found > wanted:
             reason = f"offsets {wanted} to {found - 1} were deleted before they were read"
-            LOST_MESSAGES.labels(self._pulse.role).inc(found - wanted)
+            LOST_MESSAGES.labels(self._health.role).inc(found - wanted)
         else:
             reason = f"the broker no longer has offset {wanted}, so reading goes back to {found}"
         log.error("%s, partition %d: %s", *partition, reason)

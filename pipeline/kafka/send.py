@@ -9,9 +9,10 @@ from pathlib import Path
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.progress import progress
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
-from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
+
+from ..monitoring.health import LoopHealth
+from .cluster import MAX_MESSAGE_BYTES, Cluster
+from .publisher import Publisher, Record, TooLargeError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ def send_folder(folder: Path, cluster: Cluster, rate: float | None = None) -> No
         raise UserError(f"{folder} holds no files.")
     cluster.ensure_topics("images")
     topic, failures = cluster.topic("images"), 0
-    publisher = Publisher(cluster, threading.Event(), Pulse("send"))
+    publisher = Publisher(cluster, threading.Event(), LoopHealth("send"))
     with cluster.explaining(), closing(publisher):
         batch, started = _Batch(publisher), time.monotonic()
         for number, path in enumerate(progress(files, "Sending")):

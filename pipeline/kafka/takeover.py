@@ -9,8 +9,9 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.rediscover import ClassEvent
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.kafka.catalog_log import CatalogLog, Claim
+
+from ..state.discoverer import Discoverer
+from .catalog_log import CatalogLog, Claim
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.kafka.catalog_log import CatalogLog
-from sptnet.pipeline.kafka.cluster import Cluster
-from sptnet.pipeline.kafka.dead_letters import send_dead_letters
-from sptnet.pipeline.kafka.intake import Intake
-from sptnet.pipeline.kafka.publisher import Publisher, Record, TooLargeError
-from sptnet.pipeline.kafka.reader import Reader, Unparsable
-from sptnet.pipeline.metrics import STAGE_SECONDS
-from sptnet.pipeline.records import Message, Observation, Source
-from sptnet.pipeline.worker import Worker
+from ..monitoring.health import LoopHealth
+from ..monitoring.metrics import STAGE_SECONDS
+from ..records import Message, Observation, Source
+from ..worker import Worker
+from .catalog_log import CatalogLog
+from .cluster import Cluster
+from .dead_letters import send_dead_letters
+from .intake import Intake
+from .publisher import Publisher, Record, TooLargeError
+from .reader import Reader, Unparsable
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +36,19 @@ class WorkerLoop:
         self._worker = worker
         self._next_catalog_poll = 0.0
 
-    def run(self, stop: threading.Event, pulse: Pulse) -> None:
+    def run(self, stop: threading.Event, health: LoopHealth) -> None:
         cluster, worker = self._cluster, self._worker
         with ExitStack() as stack:
-            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
+            self._publisher = stack.enter_context(closing(Publisher(cluster, stop, health)))
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._log.join(worker.model)
             self._follow_catalog()
-            reader = Reader(cluster, "images", self._publisher, stop, pulse)
+            reader = Reader(cluster, "images", self._publisher, stop, health)
             stack.enter_context(closing(reader))
             log.info("Answering %s with catalog version %d", reader.topic, worker.catalog.version)
-            self._answer(stack.enter_context(closing(Intake(reader))), stop, pulse)
+            self._answer(stack.enter_context(closing(Intake(reader))), stop, health)
 
-    def _answer(self, intake: Intake, stop: threading.Event, pulse: Pulse) -> None:
+    def _answer(self, intake: Intake, stop: threading.Event, health: LoopHealth) -> None:
         worker = self._worker
         while worker.busy or intake.polling or not stop.is_set():
             awaited: list[Future[Any] | None] = [intake.polling, worker.oldest]
@@ -65,7 +65,7 @@ class WorkerLoop:
                 self._deliver(answered)
                 intake.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
             if answered or (records is not None and not worker.busy):
-                pulse.progressed()
+                health.progressed()
 
     def _follow_catalog(self) -> None:
         if time.monotonic() < self._next_catalog_poll:
@@ -90,7 +90,9 @@ class WorkerLoop:
                 self._observe(observations)
             except TooLargeError as error:
                 log.warning("%s Some images go without their copy for review.", error)
-                self._observe([replace(observation, copy=None) for observation in observations])
+                self._observe(
+                    [replace(observation, thumbnail=None) for observation in observations]
+                )
             self._publisher.publish(results)
             send_dead_letters(self._cluster, self._publisher, rejected)
 

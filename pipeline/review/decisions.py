@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 from sptnet.discovery.catalog import NOVEL
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.review.audit import Decision
-from sptnet.pipeline.review.draft import Draft, Example
-from sptnet.pipeline.review.errors import ConflictError
-from sptnet.pipeline.review.names import clean_name, live_class
+
+from ..state.decision_log import Decision
+from .edit import CatalogEdit, Example
+from .errors import ConflictError
+from .names import clean_name, live_class
 
 # Pinned vectors are never evicted, so a retired class may leave only so many behind.
 KEPT_OF_A_RETIRED_CLASS = 200
 
 
-def rename(draft: Draft, class_id: int, name: str) -> Decision:
+def rename(draft: CatalogEdit, class_id: int, name: str) -> Decision:
     old = live_class(draft.catalog, class_id)
     new = draft.vouch_for(class_id, name=clean_name(name))
     return draft.commit("rename", f"Renamed “{old.name}” to “{new.name}”", class_id)
 
 
-def dismiss(draft: Draft, class_id: int, dismissed: bool) -> Decision:
+def dismiss(draft: CatalogEdit, class_id: int, dismissed: bool) -> Decision:
     info = live_class(draft.catalog, class_id)
     if info.dismissed == dismissed:
         raise ConflictError(f"{info.name!r} is {'already' if dismissed else 'not'} dismissed.")
@@ -29,7 +30,7 @@ def dismiss(draft: Draft, class_id: int, dismissed: bool) -> Decision:
     return draft.commit("reinstate", f"Reinstated “{info.name}”", class_id)
 
 
-def merge(draft: Draft, class_id: int, into: int) -> Decision:
+def merge(draft: CatalogEdit, class_id: int, into: int) -> Decision:
     merged, survivor = (live_class(draft.catalog, each) for each in (class_id, into))
     if class_id == into:
         raise UserError("A class cannot be merged into itself.")
@@ -39,7 +40,7 @@ def merge(draft: Draft, class_id: int, into: int) -> Decision:
     return draft.commit("merge", f"Merged “{merged.name}” into “{survivor.name}”", into)
 
 
-def split(draft: Draft, class_id: int, name: str | None) -> Decision:
+def split(draft: CatalogEdit, class_id: int, name: str | None) -> Decision:
     parent = live_class(draft.catalog, class_id)
     _, leaving = draft.gallery.halves(class_id)
     if not len(leaving):
@@ -51,14 +52,14 @@ def split(draft: Draft, class_id: int, name: str | None) -> Decision:
     return draft.commit("split", f"Split “{child.name}” from “{parent.name}”", child.id)
 
 
-def create(draft: Draft, keys: Sequence[int], name: str | None) -> Decision:
+def create(draft: CatalogEdit, keys: Sequence[int], name: str | None) -> Decision:
     rows = draft.gallery.rows_of(keys)
     info = draft.found(name)
     draft.give(rows, info.id)
     return draft.commit("create", f"Made “{info.name}” from {_images(len(rows))}", info.id)
 
 
-def move(draft: Draft, keys: Sequence[int], class_id: int | None) -> Decision:
+def move(draft: CatalogEdit, keys: Sequence[int], class_id: int | None) -> Decision:
     """Give images a class, which confirms those that have it. With None, they are set aside."""
     rows = draft.gallery.rows_of(keys)
     if class_id is None:
@@ -74,7 +75,7 @@ def move(draft: Draft, keys: Sequence[int], class_id: int | None) -> Decision:
     return draft.commit("move", summary.format(_images(len(rows)), info.name), class_id)
 
 
-def teach(draft: Draft, name: str, examples: Sequence[Example]) -> Decision:
+def teach(draft: CatalogEdit, name: str, examples: Sequence[Example]) -> Decision:
     """Add examples to the class of this name, which is made if there is none."""
     name = clean_name(name)
     existing = next((info for info in draft.catalog.classes if info.name == name), None)
@@ -83,7 +84,7 @@ def teach(draft: Draft, name: str, examples: Sequence[Example]) -> Decision:
     return draft.commit("teach", f"Taught “{name}” with {_images(len(examples))}", info.id)
 
 
-def retire(draft: Draft, class_id: int) -> Decision:
+def retire(draft: CatalogEdit, class_id: int) -> Decision:
     """Stop answering a class. Its images are set aside, or re-discovery would find it again."""
     info = live_class(draft.catalog, class_id)
     rows = draft.gallery.typical(draft.gallery.members(class_id))

@@ -14,8 +14,9 @@ from sptnet.discovery.groups import group_means
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.vectors import dots, unit
 from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.review.errors import NotFoundError
+
+from ..state.discoverer import Discoverer
+from .errors import NotFoundError
 
 _MOST_SORTED_BY_LIKENESS = 1500
 _SPLIT_ROUNDS = 20

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
 from sptnet.formats.datasets import label_letters, tidy_label
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.review.errors import ConflictError, NotFoundError
+
+from .errors import ConflictError, NotFoundError
 
 MAX_NAME_LENGTH = 200
 

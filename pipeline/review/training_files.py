@@ -11,8 +11,9 @@ from sptnet.formats.errors import BadImageError
 from sptnet.formats.files import image_id
 from sptnet.inference.decoders import Decoder
 from sptnet.inference.origins import starting_images
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.worker import MIN_COPY_SIZE
+
+from ..state.discoverer import Discoverer
+from ..worker import MIN_COPY_SIZE
 
 
 class TrainingFiles:

@@ -3,14 +3,15 @@
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL
-from sptnet.pipeline.review.audit import AuditLog, Change, Decision
-from sptnet.pipeline.review.draft import Draft
-from sptnet.pipeline.review.errors import ConflictError
-from sptnet.pipeline.review.gallery import is_starting
-from sptnet.pipeline.review.names import live_class
+
+from ..state.decision_log import Change, Decision, DecisionLog
+from .edit import CatalogEdit
+from .errors import ConflictError
+from .gallery import is_starting
+from .names import live_class
 
 
-def undo(draft: Draft, number: int | None) -> Decision:
+def undo(draft: CatalogEdit, number: int | None) -> Decision:
     """Undo a decision, by default the latest one that stands."""
     decision, change = _undoable(draft.audit, number)
     for class_id in change.class_ids.difference(change.ended):
@@ -36,7 +37,7 @@ def undo(draft: Draft, number: int | None) -> Decision:
     return draft.commit("undo", f"Undid: {decision.summary}", subject, undoes=decision.number)
 
 
-def _undoable(audit: AuditLog, number: int | None) -> tuple[Decision, Change]:
+def _undoable(audit: DecisionLog, number: int | None) -> tuple[Decision, Change]:
     standing = audit.standing(number)
     if number is None and not standing:
         raise ConflictError("There is nothing to undo.")
@@ -51,7 +52,7 @@ def _undoable(audit: AuditLog, number: int | None) -> tuple[Decision, Change]:
     return decision, change
 
 
-def _restore_images(draft: Draft, change: Change) -> np.ndarray:
+def _restore_images(draft: CatalogEdit, change: Change) -> np.ndarray:
     """Put back the images that are still where the decision left them. Return a mask of them."""
     keys, before, was_pinned, after = np.array(change.images, np.int64).reshape(-1, 4).T
     _, rows, held = np.intersect1d(draft.keys, keys, return_indices=True)
@@ -67,7 +68,7 @@ def _restore_images(draft: Draft, change: Change) -> np.ndarray:
     return np.isin(draft.keys, draft.keys[rows])
 
 
-def _resolve(draft: Draft, class_id: int) -> int:
+def _resolve(draft: CatalogEdit, class_id: int) -> int:
     while class_id in draft.aliases:
         class_id = draft.aliases[class_id]
     return class_id

@@ -13,18 +13,19 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.review.errors import ConflictError, NotFoundError
-from sptnet.pipeline.web.guard import Guard
+
+from ..monitoring.health import LoopHealth
+from ..review.errors import ConflictError, NotFoundError
+from .guard import Guard
 
 if TYPE_CHECKING:
-    from sptnet.pipeline.discoverer import Discoverer
+    from ..state.discoverer import Discoverer
 
 _STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409}
 
 
 def create_app(
-    pulses: Sequence[Pulse], discoverer: Discoverer | None, token: str | None
+    loops_health: Sequence[LoopHealth], discoverer: Discoverer | None, token: str | None
 ) -> FastAPI:
     # FastAPI's documentation pages would load their scripts from a CDN.
     app = FastAPI(title="sptnet", version=version("sptnet"), docs_url=None, redoc_url=None)
@@ -37,24 +38,24 @@ def create_app(
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthy() -> Response:
         """503 when a loop is stuck, which a restart may cure."""
-        return _verdict(pulse.sickness() for pulse in pulses)
+        return _verdict(health.sickness() for health in loops_health)
 
     @app.get("/readyz", response_class=PlainTextResponse)
     async def ready() -> Response:
         """503 while starting, stuck or cut off from Kafka."""
-        return _verdict(pulse.obstacle() for pulse in pulses)
+        return _verdict(health.obstacle() for health in loops_health)
 
     if discoverer is not None:
-        _add_review(app, discoverer, live=bool(pulses))
+        _add_review(app, discoverer, live=bool(loops_health))
     return app
 
 
 def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
     # A worker loads no FAISS.
-    from sptnet.pipeline.review.desk import Desk
-    from sptnet.pipeline.web.api import router
+    from ..review.service import ReviewService
+    from .api import router
 
-    app.state.desk = Desk(discoverer, live)
+    app.state.review = ReviewService(discoverer, live)
     app.include_router(router)
     app.add_exception_handler(UserError, _explain)
     app.add_exception_handler(ClientDisconnect, _explain)

@@ -10,7 +10,8 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.web.endpoint import Endpoint
+
+from .endpoint import Endpoint
 
 _TRIES = 30
 _TIMEOUT_SECONDS = 600

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES
+from .endpoint import MAX_UPLOAD_BYTES
 
 MAX_JSON_BYTES = 2**20
 # Uploads wait for the network in the server's 40 threads, and must leave some for the page.

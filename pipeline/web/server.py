@@ -11,20 +11,21 @@ from typing import TYPE_CHECKING
 import uvicorn
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.settings import DEFAULT_PORT, StreamSettings
-from sptnet.pipeline.web.app import create_app
-from sptnet.pipeline.web.endpoint import Endpoint, kept_token
+
+from ..monitoring.health import LoopHealth
+from ..settings import DEFAULT_PORT, StreamSettings
+from .app import create_app
+from .endpoint import Endpoint, kept_token
 
 if TYPE_CHECKING:
-    from sptnet.pipeline.discoverer import Discoverer
+    from ..state.discoverer import Discoverer
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def serving(
-    pulses: Sequence[Pulse], discoverer: Discoverer | None, settings: StreamSettings
+    loops_health: Sequence[LoopHealth], discoverer: Discoverer | None, settings: StreamSettings
 ) -> Iterator[Endpoint]:
     """With no port given, a taken default yields to a free one."""
     with ExitStack() as stack:
@@ -42,7 +43,7 @@ def serving(
                 link += f"#token={endpoint.token}"
             stack.enter_context(endpoint.advertised(state, keep_token))
             log.info("Review the classes at %s", link)
-        app = create_app(pulses, discoverer, endpoint.token)
+        app = create_app(loops_health, discoverer, endpoint.token)
         config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

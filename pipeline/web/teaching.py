@@ -10,9 +10,10 @@ from sptnet.formats.datasets import list_examples
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.images import read_picture
-from sptnet.pipeline.review.names import clean_name, require_free
-from sptnet.pipeline.web.client import Client
-from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES
+
+from ..review.names import clean_name, require_free
+from .client import Client
+from .endpoint import MAX_UPLOAD_BYTES
 
 # Base64 takes a third more, and the JSON around it a little.
 _MAX_BATCH_BYTES = MAX_UPLOAD_BYTES * 7 // 10

@@ -59,14 +59,14 @@ def switch(
 ) -> None:
     """Move a state to another model, keeping every class id, name and decision."""
     from sptnet.formats.model_folder import ModelFolder
-    from sptnet.pipeline.switch import switch as switch_model
+    from sptnet.pipeline.retraining.switch import switch as switch_model
 
     switch_model(state, ModelFolder.open(model), ModelFolder.open(to), device)
 
 
 def dataset(state: State, out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
     """Write the reviewed images as class folders."""
-    from sptnet.pipeline.dataset import write_dataset
+    from sptnet.pipeline.retraining.dataset import write_dataset
 
     examples = write_dataset(state, out)
     classes = {label for _, label in examples}

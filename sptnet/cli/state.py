@@ -21,7 +21,7 @@ def labels(
 ) -> None:
     """Print the current label of every image, as CSV."""
     from sptnet.formats.tables import write_csv
-    from sptnet.pipeline.labels import COLUMNS, current_labels
+    from sptnet.pipeline.state.labels import COLUMNS, current_labels
 
     rows = current_labels(state, every_source)
     if as_json:
@@ -35,6 +35,6 @@ def backup(
     state: State, out: Annotated[Path, typer.Option(help="A new folder, usable as --state.")]
 ) -> None:
     """Copy a state consistently, without stopping its stream."""
-    from sptnet.pipeline.store import back_up
+    from sptnet.pipeline.state.store import back_up
 
     back_up(state, out)

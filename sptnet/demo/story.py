@@ -15,7 +15,7 @@ from sptnet.discovery.scores import score
 from sptnet.formats.contact_sheet import contact_sheet
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import require_unused
-from sptnet.pipeline.labels import current_labels
+from sptnet.pipeline.state.labels import current_labels
 
 _TIMELINE_ROWS = 15
 _SHEET_COLUMNS = 12

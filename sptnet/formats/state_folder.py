@@ -138,3 +138,8 @@ def read_catalog(connection: sqlite3.Connection, model: str | None = None) -> by
             "Use that model, or a new state folder."
         )
     return bytes(found[0])
+
+
+def current_catalog(folder: Path, model: str | None = None) -> bytes:
+    with closing(connect(folder)) as connection:
+        return read_catalog(connection, model)

@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import islice, tee
 from pathlib import Path
 from typing import Self
@@ -45,8 +44,7 @@ class Recognizer:
         folder = ModelFolder.open(model)
         if state is None:
             return cls(folder, starting_catalog(folder), device)
-        with closing(state_folder.connect(Path(state))) as connection:
-            catalog = Catalog.from_bytes(state_folder.read_catalog(connection, folder.id))
+        catalog = Catalog.from_bytes(state_folder.current_catalog(Path(state), folder.id))
         return cls(folder, catalog, device)
 
     def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[Result]:

@@ -3,15 +3,15 @@
 import threading
 from contextlib import closing
 
-from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka.catalog_log import CatalogLog, Claim
 from sptnet.pipeline.kafka.publisher import Publisher
+from sptnet.pipeline.monitoring.health import LoopHealth
 
 
 def test_a_late_reader_gets_the_catalog_though_the_claim_was_deleted(cluster):
     claim = Claim(7, "state", ["model"], "model")
     with (
-        closing(Publisher(cluster(), threading.Event(), Pulse("discoverer"))) as publisher,
+        closing(Publisher(cluster(), threading.Event(), LoopHealth("discoverer"))) as publisher,
         closing(CatalogLog(cluster(), publisher)) as writer,
     ):
         writer.write_claim(claim)

@@ -11,26 +11,25 @@ from kafka_broker import PatientAssignor
 from prometheus_client import REGISTRY
 
 from sptnet.formats.errors import UserError
-from sptnet.pipeline import health
-from sptnet.pipeline.health import Pulse
 from sptnet.pipeline.kafka import publisher as publishing
 from sptnet.pipeline.kafka.dead_letters import send_dead_letters
 from sptnet.pipeline.kafka.intake import Intake
 from sptnet.pipeline.kafka.publisher import Publisher, Record
 from sptnet.pipeline.kafka.reader import Reader, Unparsable
 from sptnet.pipeline.kafka.send import send_folder
+from sptnet.pipeline.monitoring.health import LoopHealth
 from sptnet.pipeline.records import Message, Source
 
 
 @contextmanager
 def reading(cluster, offsets=None):
-    stop, pulse = threading.Event(), Pulse("worker")
+    stop, health = threading.Event(), LoopHealth("worker")
     with ExitStack() as stack:
         (deadline := threading.Timer(120, stop.set)).start()
         stack.callback(deadline.cancel)
-        publisher = stack.enter_context(closing(Publisher(cluster, stop, pulse)))
+        publisher = stack.enter_context(closing(Publisher(cluster, stop, health)))
         yield stack.enter_context(
-            closing(Reader(cluster, "images", publisher, stop, pulse, offsets))
+            closing(Reader(cluster, "images", publisher, stop, health, offsets))
         )
 
 
@@ -48,7 +47,7 @@ def read_through(reader, last_value):
 
 
 def publisher_for(cluster, stop=None):
-    return closing(Publisher(cluster, stop or threading.Event(), Pulse("worker")))
+    return closing(Publisher(cluster, stop or threading.Event(), LoopHealth("worker")))
 
 
 def test_messages_lost_to_retention_are_reported_even_before_any_was_read(mock, cluster):
@@ -148,16 +147,16 @@ def test_a_topic_that_the_broker_will_not_create_is_named(mock, cluster):
 
 
 def test_a_loop_that_stalls_is_not_ready_and_one_that_is_stuck_is_not_healthy(monkeypatch):
-    pulse, started = Pulse("worker"), time.monotonic()
-    assert pulse.obstacle() == "worker: starting"
-    pulse.started()
-    assert pulse.obstacle() is None
+    health, started = LoopHealth("worker"), time.monotonic()
+    assert health.obstacle() == "worker: starting"
+    health.started()
+    assert health.obstacle() is None
     monkeypatch.setattr(health.time, "monotonic", lambda: started + 200)
-    assert "stuck" in pulse.sickness() and "stuck" in pulse.obstacle()
-    pulse.alive()
-    assert pulse.sickness() is None and "stalled" in pulse.obstacle()
-    pulse.progressed()
-    assert pulse.obstacle() is None
+    assert "stuck" in health.sickness() and "stuck" in health.obstacle()
+    health.alive()
+    assert health.sickness() is None and "stalled" in health.obstacle()
+    health.progressed()
+    assert health.obstacle() is None
 
 
 def test_the_intake_commits_what_is_done_and_nothing_that_was_only_fetched(mock, cluster):

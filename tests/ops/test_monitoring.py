@@ -12,7 +12,7 @@ from commands import eventually
 from kafka_broker import start_broker
 from kafka_stream import KafkaStream
 
-from sptnet.pipeline.class_mix import BASELINE, RECENT, mix_shift
+from sptnet.pipeline.monitoring.class_mix import BASELINE, RECENT, mix_shift
 
 PROMETHEUS = ROOT / "ops/prometheus"
 RULES = [

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sptnet.formats.files import is_clutter
-from sptnet.pipeline.dataset import safe_name
+from sptnet.pipeline.retraining.dataset import safe_name
 
 
 def classes(state):

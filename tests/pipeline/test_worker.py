@@ -41,7 +41,7 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
     for message, (_, observation) in zip(messages, answered, strict=True):
         received = Observation.from_bytes(observation.to_bytes())
         assert (received.result["id"], received.source) == (message.id, message.source)
-        assert (received.headers, received.copy) == (message.headers, observation.copy)
+        assert (received.headers, received.thumbnail) == (message.headers, observation.thumbnail)
         assert (received.embedding is None) == bool(received.result.get("reason"))
 
 

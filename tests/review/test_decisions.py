@@ -14,25 +14,25 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
 from sptnet.formats.model_folder import INPUT, NETWORK
 from sptnet.inference.results import to_result
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.labels import current_labels
 from sptnet.pipeline.records import Observation, Source
 from sptnet.pipeline.rediscoverer import Rediscoverer
+from sptnet.pipeline.retraining.switch import switch
 from sptnet.pipeline.review import decisions
-from sptnet.pipeline.review.desk import Desk
-from sptnet.pipeline.review.draft import Example
+from sptnet.pipeline.review.edit import Example
+from sptnet.pipeline.review.service import ReviewService
 from sptnet.pipeline.review.undo import undo
 from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.store import Store
-from sptnet.pipeline.switch import switch
+from sptnet.pipeline.state.discoverer import Discoverer
+from sptnet.pipeline.state.labels import current_labels
+from sptnet.pipeline.state.store import Store
 
 
 class Stream:
     def __init__(self, model, state):
         self.store = Store(state, model)
         self.discoverer = Discoverer(self.store, model, StreamSettings())
-        self.desk = Desk(self.discoverer, live=False)
-        self.decide = self.desk.decide
+        self.review = ReviewService(self.discoverer, live=False)
+        self.decide = self.review.decide
         self.published = {"results": [], "classes": []}
         self.truth = {}
         self._network = onnxruntime.InferenceSession(model.path / NETWORK)
@@ -53,7 +53,7 @@ class Stream:
             self.truth[str(position)] = number
             copy = toy_world.picture(number, self._drawn)
             source = Source("images", 0, position, 0).to_json()
-            result = to_result(str(position), self.desk.answer(embedding), source)
+            result = to_result(str(position), self.review.answer(embedding), source)
             observations.append(Observation(result, [], embedding, copy))
             self.published["results"].append(result)
         self.discoverer.observe(observations, lambda: None)
@@ -63,7 +63,7 @@ class Stream:
 
     def answer(self, number, field="label"):
         """Return the most common answer for new images of a class."""
-        answers = Counter(self.desk.answer(self.embed(number))[field] for _ in range(7))
+        answers = Counter(self.review.answer(self.embed(number))[field] for _ in range(7))
         return answers.most_common(1)[0][0]
 
     def class_of(self, number):
@@ -84,7 +84,7 @@ class Stream:
             assert getattr(held, column).tolist() == getattr(stored, column).tolist()
         seen = held.take(held.keys > 0)
         assert catalog.names(seen.class_ids) == [labels[str(key - 1)] for key in seen.keys]
-        sizes = {row.name: row.size for row in self.desk.classes() if row.size}
+        sizes = {row.name: row.size for row in self.review.classes() if row.size}
         assert sizes == Counter(filter(None, labels.values()))
         return labels
 
@@ -170,7 +170,7 @@ def test_a_moved_image_stays_where_it_was_put(stream):
 
 def test_moving_every_image_of_a_class_merges_it(stream):
     emptied = stream.class_of(10)
-    keys = [image.key for image in stream.desk.images(emptied, "typical", 1000, 0).images]
+    keys = [image.key for image in stream.review.images(emptied, "typical", 1000, 0).images]
     stream.decide(decisions.move, keys, stream.class_of(11))
     assert stream.discoverer.catalog.resolve(emptied) == stream.class_of(11)
     stream.decide(undo, None)
@@ -187,7 +187,7 @@ def test_a_decision_that_another_builds_on_is_undone_second(stream):
         stream.decide(undo, decision.number)
     with pytest.raises(UserError, match="nothing to undo"):
         stream.decide(undo, None)
-    assert sum(row.awaiting for row in stream.desk.classes()) == 3
+    assert sum(row.awaiting for row in stream.review.classes()) == 3
 
 
 def test_decisions_can_be_undone_after_a_model_switch(model, tmp_path):
@@ -211,7 +211,7 @@ def test_stored_copies_are_capped_and_pinned_ones_kept_first(stream):
     stored, labels = stream.store.samples.image_keys().tolist(), stream.labels()
     counts = Counter(labels[str(key - 1)] for key in stored)
     assert len(stored) == 40 and oldest in stored
-    assert all(0 < counts[row.name] <= 5 for row in stream.desk.classes())
+    assert all(0 < counts[row.name] <= 5 for row in stream.review.classes())
 
 
 def _random_decision(stream, random, step):

@@ -17,11 +17,12 @@ from sptnet.formats.progress import progress
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.origins import starting_images
 from sptnet.inference.recognizer import starting_catalog
-from sptnet.pipeline.lineage import LINEAGE
-from sptnet.pipeline.review.names import require_free
-from sptnet.pipeline.settings import MODEL_PATH
-from sptnet.pipeline.state_view import StateView, digest_in_name, starting_labels, starting_samples
-from sptnet.pipeline.store import Store
+
+from ..review.names import require_free
+from ..settings import MODEL_PATH
+from ..state.lineage import LINEAGE
+from ..state.store import Store
+from ..state.view import StateView, digest_in_name, starting_labels, starting_samples
 
 log = logging.getLogger(__name__)
 

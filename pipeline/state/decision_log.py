@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from typing import Literal, Self
 
 from sptnet.discovery.catalog import ClassInfo
-from sptnet.pipeline.review.errors import NotFoundError
+
+from ..review.errors import NotFoundError
 
 Action = Literal[
     "rename", "dismiss", "reinstate", "merge", "split", "create", "move", "teach", "retire", "undo"
@@ -61,7 +62,7 @@ class Change:
 _SELECT = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions"
 
 
-class AuditLog:
+class DecisionLog:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 

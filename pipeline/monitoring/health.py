@@ -2,7 +2,7 @@
 
 import time
 
-from sptnet.pipeline.metrics import BROKER_REACHABLE, LAST_PROGRESS
+from .metrics import BROKER_REACHABLE, LAST_PROGRESS
 
 # Longer than two tries at an image that hangs the decoder.
 STUCK_AFTER_SECONDS = 180
@@ -10,7 +10,7 @@ STUCK_AFTER_SECONDS = 180
 STALLED_AFTER_SECONDS = 60
 
 
-class Pulse:
+class LoopHealth:
     def __init__(self, role: str) -> None:
         self.role = role
         self._obstacle: str | None = "starting"

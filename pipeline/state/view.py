@@ -18,13 +18,14 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import SAMPLES, ModelFolder
 from sptnet.inference.origins import starting_images
 from sptnet.inference.recognizer import starting_catalog
-from sptnet.pipeline.lineage import FORMER_NAMES
-from sptnet.pipeline.sample_table import SampleTable
+
+from .lineage import FORMER_NAMES
+from .sample_table import SampleTable
 
 _DIGEST_LENGTH = 12
 
 
-def copy_digest(jpeg: bytes) -> str:
+def thumbnail_digest(jpeg: bytes) -> str:
     """Ends the name of a stored image's file, so that a model trained on it can be told so."""
     return hashlib.sha256(jpeg).hexdigest()[:_DIGEST_LENGTH]
 
@@ -67,7 +68,7 @@ class StateView:
     @cached_property
     def digests(self) -> dict[str, int]:
         """The row for the digest of each stored image."""
-        return {copy_digest(self.image(row)): row for row in self.stored.tolist()}
+        return {thumbnail_digest(self.image(row)): row for row in self.stored.tolist()}
 
     def rows_of_files(self, current: ModelFolder) -> dict[Path, int]:
         """Return the row for each file that the current model brought along as a sample."""

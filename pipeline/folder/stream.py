@@ -6,12 +6,13 @@ from typing import TextIO
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats.progress import progress
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.folder_source import FolderSource
-from sptnet.pipeline.health import Pulse
-from sptnet.pipeline.records import Announcement
-from sptnet.pipeline.rediscoverer import Rediscoverer
-from sptnet.pipeline.worker import Worker
+
+from ..monitoring.health import LoopHealth
+from ..records import Announcement
+from ..rediscoverer import Rediscoverer
+from ..state.discoverer import Discoverer
+from ..worker import Worker
+from .source import FolderSource
 
 CLASS_EVENTS = "classes.jsonl"
 _BATCH = 25
@@ -30,8 +31,8 @@ class FolderStream:
         with discoverer.lock:
             self._source = FolderSource(folder, discoverer.store, watch)
 
-    def run(self, stop: threading.Event, pulse: Pulse) -> None:
-        pulse.started()
+    def run(self, stop: threading.Event, health: LoopHealth) -> None:
+        health.started()
         with progress(None, "Streaming", None if self._watch else len(self._source)) as bar:
             while True:
                 while self._worker.room and not stop.is_set() and (message := self._source.next()):
@@ -41,7 +42,7 @@ class FolderStream:
                 answered = self._live_step(stop) if self._watch else self._reproducible_step()
                 bar.update(answered)
                 if answered or not self._worker.busy:
-                    pulse.progressed()
+                    health.progressed()
         if not stop.is_set() and self._rediscoverer.unseen:
             self._rediscoverer.run()
         self._discoverer.publish(self._deliver)

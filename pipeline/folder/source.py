@@ -10,8 +10,9 @@ from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.files import image_id, list_images
 from sptnet.formats.images import open_encoded
 from sptnet.inference.repeats import content_key
-from sptnet.pipeline.records import Message, Source
-from sptnet.pipeline.store import Store
+
+from ..records import Message, Source
+from ..state.store import Store
 
 log = logging.getLogger(__name__)
 

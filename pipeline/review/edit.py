@@ -11,11 +11,12 @@ from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
 from sptnet.discovery.rediscover import ClassEvent, refit
 from sptnet.discovery.samples import Samples
 from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.review.audit import Action, AuditLog, Change, Decision
-from sptnet.pipeline.review.errors import ConflictError
-from sptnet.pipeline.review.gallery import Gallery
-from sptnet.pipeline.review.names import automatic_name, clean_name, require_free
+
+from ..state.decision_log import Action, Change, Decision, DecisionLog
+from ..state.discoverer import Discoverer
+from .errors import ConflictError
+from .gallery import Gallery
+from .names import automatic_name, clean_name, require_free
 
 ANCHORS = 8
 _NEXT_EXAMPLE_KEY = "next_example_key"
@@ -27,13 +28,13 @@ class Example(NamedTuple):
     copy: bytes | None
 
 
-class Draft:
+class CatalogEdit:
     """Made and committed under the discoverer's lock. Nothing changes before `commit`."""
 
     def __init__(self, discoverer: Discoverer, gallery: Gallery) -> None:
         self._discoverer = discoverer
         self.model = discoverer.model.id
-        self.audit = AuditLog(discoverer.store.db)
+        self.audit = DecisionLog(discoverer.store.db)
         self.gallery = gallery
         self.catalog = catalog = self.gallery.catalog
         self.classes = {info.id: info for info in catalog.classes}

@@ -1,4 +1,4 @@
-"""The review desk: all that the API asks of a discoverer. Any thread may call it."""
+"""The review review: all that the API asks of a discoverer. Any thread may call it."""
 
 import threading
 import time
@@ -10,15 +10,16 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL
 from sptnet.formats.errors import BadImageError
 from sptnet.inference.results import Answer, answer_embeddings
-from sptnet.pipeline.discoverer import Discoverer
-from sptnet.pipeline.review import history
-from sptnet.pipeline.review.audit import AuditLog, Decision
-from sptnet.pipeline.review.draft import Draft, Example
-from sptnet.pipeline.review.errors import NotFoundError
-from sptnet.pipeline.review.gallery import Gallery
-from sptnet.pipeline.review.names import awaits_review, live_class
-from sptnet.pipeline.review.training_files import TrainingFiles
-from sptnet.pipeline.review.views import (
+
+from ..state import statistics as history
+from ..state.decision_log import Decision, DecisionLog
+from ..state.discoverer import Discoverer
+from .edit import CatalogEdit, Example
+from .errors import NotFoundError
+from .gallery import Gallery
+from .names import awaits_review, live_class
+from .training_files import TrainingFiles
+from .views import (
     ClassDetail,
     ClassSummary,
     Deletion,
@@ -37,7 +38,7 @@ _COVER, _NEAREST, _RECENT = 4, 6, 1000
 _GALLERY_REUSE = 10
 
 
-class Desk:
+class ReviewService:
     def __init__(self, discoverer: Discoverer, live: bool) -> None:
         self._discoverer = discoverer
         self._store = discoverer.store
@@ -49,17 +50,17 @@ class Desk:
 
     def decide(
         self,
-        action: Callable[Concatenate[Draft, Arguments], Decision],
+        action: Callable[Concatenate[CatalogEdit, Arguments], Decision],
         *arguments: Arguments.args,
         **options: Arguments.kwargs,
     ) -> Decision:
         with self._ranking, self._discoverer.lock:
             gallery = self._fresh_gallery(0)
-            return action(Draft(self._discoverer, gallery), *arguments, **options)
+            return action(CatalogEdit(self._discoverer, gallery), *arguments, **options)
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
         with self._discoverer.lock:
-            return AuditLog(self._store.db).latest(limit, offset)
+            return DecisionLog(self._store.db).latest(limit, offset)
 
     def overview(self, seconds: int) -> Overview:
         gallery = self._current()

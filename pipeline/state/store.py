@@ -17,10 +17,11 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.files import is_clutter
 from sptnet.formats.folders import new_folder
 from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
-from sptnet.pipeline.ledger import Ledger
-from sptnet.pipeline.lineage import Lineage
-from sptnet.pipeline.records import Announcement, Channel, unpack_headers
-from sptnet.pipeline.sample_table import SampleTable
+
+from ..records import Announcement, Channel, unpack_headers
+from .ledger import Ledger
+from .lineage import Lineage
+from .sample_table import SampleTable
 
 
 class Store:

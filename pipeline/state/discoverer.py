@@ -20,14 +20,15 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Answer, answer_embeddings, describe, to_result
-from sptnet.pipeline import class_mix
-from sptnet.pipeline.ledger import Entry, ledger_class
-from sptnet.pipeline.lineage import FORMER_NAMES
-from sptnet.pipeline.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metrics
-from sptnet.pipeline.records import Announcement, Observation
-from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.store import Store
-from sptnet.pipeline.worker import stream_embedder
+
+from ..monitoring import class_mix
+from ..monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metrics
+from ..records import Announcement, Observation
+from ..settings import StreamSettings
+from ..worker import stream_embedder
+from .ledger import Entry, ledger_class
+from .lineage import FORMER_NAMES
+from .store import Store
 
 log = logging.getLogger(__name__)
 
@@ -177,8 +178,8 @@ class Discoverer:
                     f"belongs to model {self.model.id}. Give each model its own --topic-prefix."
                 )
             converted[place] = replace(observation, embedding=None)
-            if observation.copy:
-                copies[place] = observation.copy
+            if observation.thumbnail:
+                copies[place] = observation.thumbnail
         if copies:
             for place, image in zip(copies, self.embedder.embed(copies.values()), strict=True):
                 converted[place] = replace(observations[place], embedding=image.embedding)
@@ -241,7 +242,7 @@ class Discoverer:
         samples = Samples(keys, embeddings, class_ids, np.zeros(len(kept), bool), weights)
         self.store.samples.add(samples)
         if self.settings.stored_images:
-            self.store.samples.add_images((e.key, o.copy) for e, o, _ in kept if o.copy)
+            self.store.samples.add_images((e.key, o.thumbnail) for e, o, _ in kept if o.thumbnail)
         evicted = self.memory.add(samples)
         self.store.samples.remove(evicted.keys)
         self.metrics.novel_evicted.inc(evicted.novel)

@@ -8,7 +8,8 @@ from typing import Any
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats import state_folder
 from sptnet.inference.results import describe
-from sptnet.pipeline.ledger import Ledger
+
+from .ledger import Ledger
 
 COLUMNS = ("id", "label", "status", "class_id", "confidence", "novelty", "revision", "reason")
 

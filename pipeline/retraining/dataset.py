@@ -9,8 +9,9 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import is_clutter
 from sptnet.formats.folders import new_folder
-from sptnet.pipeline.review.names import awaits_review
-from sptnet.pipeline.state_view import StateView, copy_digest
+
+from ..review.names import awaits_review
+from ..state.view import StateView, thumbnail_digest
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|%(?=[0-9A-F]{2})|[. ]$')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -23,7 +24,7 @@ def write_dataset(state: Path, out: Path) -> list[Example]:
         if not (labels := reviewed_labels(view)):
             raise UserError(f"{state} has no reviewed images yet. Run sptnet-cli review first.")
         return [
-            Example(write_copy(view, row, scratch / safe_name(label)), label)
+            Example(write_thumbnail(view, row, scratch / safe_name(label)), label)
             for row, label in labels.items()
         ]
 
@@ -39,10 +40,10 @@ def reviewed_labels(view: StateView) -> dict[int, str]:
     return labels
 
 
-def write_copy(view: StateView, row: int, folder: Path) -> Path:
+def write_thumbnail(view: StateView, row: int, folder: Path) -> Path:
     jpeg = view.image(row)
     stem = safe_name(PurePosixPath(view.image_id(row)).stem or "image")
-    path = folder / f"{stem}-{copy_digest(jpeg)}.jpg"
+    path = folder / f"{stem}-{thumbnail_digest(jpeg)}.jpg"
     folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(jpeg)
     return path
@@ -55,7 +56,7 @@ def safe_name(text: str) -> str:
         name = _escaped(name[0]) + name[1:].replace(".", _escaped("."))
     if len(name.encode()) > _MAX_NAME_BYTES:
         start = name.encode()[: _MAX_NAME_BYTES - 20].decode(errors="ignore")
-        name = f"{start}-{copy_digest(text.encode())}"
+        name = f"{start}-{thumbnail_digest(text.encode())}"
     return name
 
 

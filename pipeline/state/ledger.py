@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sptnet.discovery.catalog import NOVEL
 from sptnet.inference.results import Answer
-from sptnet.pipeline.records import Observation, Source, pack_headers
+
+from ..records import Observation, Source, pack_headers
 
 
 class Entry(NamedTuple):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL, Catalog
-from sptnet.pipeline.review.views import Growth, Traffic
+
+from ..review.views import Growth, Traffic
 
 STEPS = 40
 _GROWTH_ROWS = 50_000

@@ -1,0 +1,1 @@
+"""The folder transport: both roles in one process, over image files."""

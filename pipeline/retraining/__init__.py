@@ -1,0 +1,1 @@
+"""The state's side of retraining: exporting its images, and switching it to another model."""

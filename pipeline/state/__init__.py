@@ -1,0 +1,1 @@
+"""The state folder and its one writer. No other package takes its lock or runs SQL on it."""
