@@ -12,6 +12,8 @@ from sptnet.formats.label_table import read_label_table
 
 log = logging.getLogger(__name__)
 
+# FiftyOne exports its unlabelled images to this folder, beside the classes.
+UNLABELLED_FOLDER = "_unlabeled"
 _INVISIBLE = str.maketrans("", "", "\0\u200b\ufeff")
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 
@@ -53,7 +55,7 @@ def label_letters(label: str) -> str:
 def _class_folders(root: Path) -> Iterator[tuple[Path, str]]:
     files = list_images(root)
     parts = [image_id(path, root).split("/") for path in files]
-    folders = {names[0] for names in parts if len(names) > 1}
+    folders = {names[0] for names in parts if len(names) > 1} - {UNLABELLED_FOLDER}
     splits = sorted(name for name in folders if name.lower() in _SPLITS)
     # One such name among others is a class: a train is also a vehicle.
     if len(splits) > 1 or (splits and len(folders) == 1):
@@ -65,7 +67,7 @@ def _class_folders(root: Path) -> Iterator[tuple[Path, str]]:
     if folders and (loose := sum(len(names) == 1 for names in parts)):
         log.warning("%d files in %s lie outside a class folder: they are unlabelled", loose, root)
     for path, names in zip(files, parts, strict=True):
-        yield path, names[0] if len(names) > 1 else ""
+        yield path, names[0] if len(names) > 1 and names[0] in folders else ""
 
 
 def _refuse_lookalikes(source: Path, labels: Iterable[str]) -> None:

@@ -1,24 +1,43 @@
 """Finding the files in a folder that are meant as images."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sptnet.formats.errors import UserError
 
-_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "lost+found"}
+log = logging.getLogger(__name__)
+
+OnSkip = Callable[[Path, str], None]
+
+_CLUTTER = {
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler"),  # Windows
+    *("system volume information", "lost+found", "~snapshot", "~snapshots"),  # volumes
+    *("__macosx", "icon\r", "network trash folder", "temporary items"),  # macOS
+    *("@eadir", "@tmp", "@sharebin", "#recycle", "#snapshot"),  # Synology
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
+}
 _UNFINISHED = (".crdownload", ".filepart", ".part", ".partial", ".tmp")
 _SIDECARS = {".aae", ".csv", ".json", ".thm", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
 
 
-def list_images(folder: Path) -> list[Path]:
+def warn_skipped(path: Path, reason: str) -> None:
+    log.warning("Skipped %s: %s", path, reason)
+
+
+def list_images(folder: Path, on_skip: OnSkip = warn_skipped) -> list[Path]:
     """Return every file below a folder in name order, less clutter and sidecars.
 
     The extension decides nothing else: the decoder says what is an image.
+    `on_skip(path, reason)` is called for each unreadable subfolder and each link loop.
     """
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    return list(_walk(folder, frozenset()))
+    try:
+        return list(_walk(folder, frozenset(), on_skip))
+    except OSError as error:
+        raise UserError(f"{folder} cannot be read: {error.strerror}.") from error
 
 
 def is_clutter(name: str) -> bool:
@@ -32,9 +51,10 @@ def image_id(path: str | Path, root: Path | None = None) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator[Path]:
     real = folder.resolve()
-    if real in ancestors:  # A symlink that leads back up.
+    if real in ancestors:
+        on_skip(folder, "a link to a folder that contains it")
         return
     with os.scandir(folder) as scan:
         entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
@@ -46,10 +66,13 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     }
     for entry in entries:
         stem, suffix = _split(entry.name)
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, ancestors | {real})
-        elif not (suffix in _SIDECARS and stem in described):
-            yield folder / entry.name
+        try:
+            if entry.is_dir():
+                yield from _walk(folder / entry.name, ancestors | {real}, on_skip)
+            elif not (suffix in _SIDECARS and stem in described):
+                yield folder / entry.name
+        except OSError as error:
+            on_skip(folder / entry.name, error.strerror or str(error))
 
 
 def _split(name: str) -> tuple[str, str]:
