@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()
     pictures = list_images(arguments.images) if arguments.images else [Image.new("RGB", (9, 9))]
-    copies = [Decoder(224, 224).decode(picture).copy for picture in pictures[:300]]
+    copies = [Decoder(224, 224).decode(picture).thumbnail for picture in pictures[:300]]
     seconds = []
     with tempfile.TemporaryDirectory() as scratch:
         for classes, folder in ((100, Path(scratch, "few")), (2000, arguments.keep)):

@@ -28,7 +28,9 @@ _SURE = 0.9
 def stream_embedder(model: ModelFolder, settings: StreamSettings, **options: Any) -> Embedder:
     """Return an embedder that no image can crash, and that makes the copies to be stored."""
     copy_size = max(MIN_COPY_SIZE, model.image_size) if settings.stored_images else None
-    return Embedder(model, settings.device, isolate_decoding=True, copy_size=copy_size, **options)
+    return Embedder(
+        model, settings.device, isolate_decoding=True, thumbnail_size=copy_size, **options
+    )
 
 
 class Worker:
@@ -104,7 +106,7 @@ class Worker:
         for message, image, given in zip(messages, images, answers, strict=True):
             self._count(given)
             result = to_result(message.id, given, message.source.to_json())
-            copy = image.copy if self._deserves_copy(given) else None
+            copy = image.thumbnail if self._deserves_copy(given) else None
             answered.append((message, Observation(result, message.headers, image.embedding, copy)))
         return answered
 

@@ -155,7 +155,7 @@ class ReviewService:
         for (name, _), outcome in zip(images, outcomes, strict=True):
             if outcome.embedding is None:
                 raise BadImageError(f"{name}: {outcome.reason}.")
-            examples.append(Example(name, outcome.embedding, outcome.copy))
+            examples.append(Example(name, outcome.embedding, outcome.thumbnail))
         return examples
 
     def answer(self, embedding: np.ndarray) -> Answer:

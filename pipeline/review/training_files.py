@@ -36,6 +36,6 @@ class TrainingFiles:
 
     def copy(self, key: int) -> bytes | None:
         try:
-            return Decoder(MIN_COPY_SIZE, MIN_COPY_SIZE).decode(self._paths[key]).copy
+            return Decoder(MIN_COPY_SIZE, MIN_COPY_SIZE).decode(self._paths[key]).thumbnail
         except KeyError, BadImageError:
             return None

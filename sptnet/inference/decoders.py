@@ -15,14 +15,14 @@ from sptnet.formats.errors import BadImageError
 from sptnet.formats.images import ImageSource, Pixels, read_picture, to_pixels
 
 TIME_LIMIT_SECONDS = 60
-_MAX_COPY_ASPECT = 3
+_MAX_THUMBNAIL_ASPECT = 3
 _MAX_REASON_BYTES = 500
 _LENGTH_BYTES = 8
 
 
 class Decoded(NamedTuple):
     pixels: Pixels
-    copy: bytes | None
+    thumbnail: bytes | None
 
 
 class _Pipe:
@@ -50,16 +50,16 @@ class _Pipe:
 
 
 class Decoder:
-    """Gives the network's input and, with a `copy_size`, a small JPEG without metadata."""
+    """Gives the network's input and, with a `thumbnail_size`, a small JPEG without metadata."""
 
-    def __init__(self, size: int, copy_size: int | None = None) -> None:
+    def __init__(self, size: int, thumbnail_size: int | None = None) -> None:
         self.size = size
-        self.copy_size = copy_size
+        self.thumbnail_size = thumbnail_size
 
     def decode(self, source: ImageSource) -> Decoded:
         picture = read_picture(source, self.size)
-        copy = _small_copy(picture, self.copy_size) if self.copy_size else None
-        return Decoded(to_pixels(picture, self.size), copy)
+        thumbnail = _thumbnail(picture, self.thumbnail_size) if self.thumbnail_size else None
+        return Decoded(to_pixels(picture, self.size), thumbnail)
 
     def close(self) -> None:
         pass
@@ -68,8 +68,8 @@ class Decoder:
 class IsolatedDecoder(Decoder):
     """Decodes bytes in a child process, so that a crash or a hang costs only that image."""
 
-    def __init__(self, size: int, copy_size: int | None = None) -> None:
-        super().__init__(size, copy_size)
+    def __init__(self, size: int, thumbnail_size: int | None = None) -> None:
+        super().__init__(size, thumbnail_size)
         self._start()
 
     def decode(self, source: ImageSource) -> Decoded:
@@ -91,7 +91,7 @@ class IsolatedDecoder(Decoder):
         context = multiprocessing.get_context("spawn")
         ours, theirs = socket.socketpair()
         self._pipe = _Pipe(ours)
-        decoder = Decoder(self.size, self.copy_size)
+        decoder = Decoder(self.size, self.thumbnail_size)
         self._child = context.Process(target=_serve, args=(decoder, theirs), daemon=True)
         self._child.start()
         theirs.close()
@@ -132,8 +132,8 @@ def _serve(decoder: Decoder, end: socket.socket) -> None:
             # A child that hangs must end even if its parent has been killed.
             faulthandler.dump_traceback_later(2 * TIME_LIMIT_SECONDS, exit=True)
             try:
-                pixels, copy = decoder.decode(encoded)
-                reply = pixels.tobytes(), copy or b""
+                pixels, thumbnail = decoder.decode(encoded)
+                reply = pixels.tobytes(), thumbnail or b""
             except BadImageError as error:
                 reply = b"", str(error).encode(errors="replace")[:_MAX_REASON_BYTES]
             faulthandler.cancel_dump_traceback_later()
@@ -141,11 +141,11 @@ def _serve(decoder: Decoder, end: socket.socket) -> None:
                 pipe.send(part)
 
 
-def _small_copy(picture: Image.Image, size: int) -> bytes:
+def _thumbnail(picture: Image.Image, size: int) -> bytes:
     scale = size / min(picture.size)
-    if scale < 0.8 or max(picture.size) > _MAX_COPY_ASPECT * size:
+    if scale < 0.8 or max(picture.size) > _MAX_THUMBNAIL_ASPECT * size:
         width, height = (
-            min(round(side * min(scale, 1)), _MAX_COPY_ASPECT * size) for side in picture.size
+            min(round(side * min(scale, 1)), _MAX_THUMBNAIL_ASPECT * size) for side in picture.size
         )
         picture = picture.resize((width, height), Image.Resampling.BICUBIC)
     encoded = io.BytesIO()

@@ -33,7 +33,7 @@ class Embedded(NamedTuple):
     """An embedding, or else the reason why the image has none."""
 
     embedding: NDArray[np.float32] | None
-    copy: bytes | None = None
+    thumbnail: bytes | None = None
     reason: str | None = None
 
 
@@ -58,7 +58,7 @@ class Embedder:
         device: str = Device.AUTO,
         *,
         isolate_decoding: bool = False,
-        copy_size: int | None = None,
+        thumbnail_size: int | None = None,
         answer_repeats: bool = True,
         observe: StageObserver = lambda stage, images, seconds: None,
     ) -> None:
@@ -71,7 +71,7 @@ class Embedder:
         self._decoded: SimpleQueue[_Job | None] = SimpleQueue()
         kind = IsolatedDecoder if isolate_decoding else Decoder
         self._decoders = [
-            _start(self._decode_loop, kind(model.image_size, copy_size))
+            _start(self._decode_loop, kind(model.image_size, thumbnail_size))
             for _ in range(min(usable_cpus(), _MOST_DECODERS))
         ]
         self._lanes = [_start(self._network_loop) for _ in range(self._session.lanes)]
@@ -155,9 +155,9 @@ class Embedder:
                 future.set_result(Embedded(None, reason="the network gave no finite embedding"))
                 continue
             # The row is copied so that it holds on to neither its batch nor the runtime's arena.
-            embedded = Embedded(embedding.copy(), decoded.copy)
+            embedded = Embedded(embedding.copy(), decoded.thumbnail)
             if key and self._repeats:
-                self._repeats.put(key, embedded, embedding.nbytes + len(decoded.copy or b""))
+                self._repeats.put(key, embedded, embedding.nbytes + len(decoded.thumbnail or b""))
             future.set_result(embedded)
 
 

@@ -67,7 +67,7 @@ def test_a_repeat_is_known_by_its_content_and_not_by_its_name(model, tmp_path):
     stages, path = Counter(), tmp_path / "a.png"
     first, second = toy_world.picture(0, 500), toy_world.picture(1, 500)
     with Embedder(
-        model, copy_size=16, observe=lambda stage, *_: stages.update([stage])
+        model, thumbnail_size=16, observe=lambda stage, *_: stages.update([stage])
     ) as embedder:
         outcomes = [embedder.submit(first).result()]
         for content in (first, second):
@@ -75,7 +75,7 @@ def test_a_repeat_is_known_by_its_content_and_not_by_its_name(model, tmp_path):
             outcomes.append(embedder.submit(path).result())
     assert stages == {"decode": 2, "embed": 2, "repeat": 1}
     np.testing.assert_array_equal(outcomes[0].embedding, outcomes[1].embedding)
-    assert outcomes[0].copy == outcomes[1].copy != outcomes[2].copy
+    assert outcomes[0].thumbnail == outcomes[1].thumbnail != outcomes[2].thumbnail
 
 
 def test_repeats_keep_the_most_recently_used_within_their_bytes():
