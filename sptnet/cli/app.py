@@ -20,17 +20,9 @@ from sptnet.cli.stream import send, stream
 from sptnet.cli.train import train
 from sptnet.formats.errors import UserError
 
-_EXTRA_OF_MODULE = {
-    "faiss": "cpu",
-    "onnxruntime": "cpu",
-    "filelock": "train",
-    "jinja2": "train",
-    "onnx": "train",
-    "sklearn": "train",
-    "timm": "train",
-    "torch": "train",
-    "torchvision": "train",
-}
+_EXTRA_OF_MODULE = dict.fromkeys(("faiss", "onnxruntime"), "cpu") | dict.fromkeys(
+    ("filelock", "jinja2", "onnx", "sklearn", "timm", "torch", "torchvision"), "train"
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -78,8 +70,8 @@ def main() -> None:
         if extra is None:
             raise
         sys.exit(
-            f"Error: this command needs {error.name}. "
-            f'In the sptnet checkout, run: pip install ".[{extra}]"'
+            f"Error: this command needs {error.name}. In the sptnet checkout, run `make install "
+            f'EXTRAS={extra}`, or in an environment of your own `pip install ".[{extra}]"`.'
         )
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would fail again flushing at exit.

@@ -69,6 +69,7 @@ def open_session(model: ModelFolder, device: str = Device.AUTO) -> Session:
 def open_network(network: Path | bytes, provider: Any = CPU, *others: Any) -> InferenceSession:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # In case the caller loaded it before sptnet did.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(network, options, providers=[provider, *others])
