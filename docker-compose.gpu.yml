@@ -1,4 +1,4 @@
-# docker compose -f docker-compose.yml -f docker-compose.gpu.yml up --build
+# Put COMPOSE_FILE=docker-compose.yml:docker-compose.gpu.yml in .env, then: docker compose up --build
 # It needs an NVIDIA GPU and the NVIDIA Container Toolkit, and has never been run on one.
 x-gpu: &gpu
   build:

@@ -10,12 +10,14 @@ x-sptnet: &sptnet
   security_opt: ["no-new-privileges:true"]
   logging: &logging
     driver: local
-
-x-stream: &stream
-  <<: *sptnet
+  # Never a worker or the discoverer: `docker compose run` resets its dependencies to what its own
+  # command line describes, which would undo --scale and drop the GPU file's settings.
   depends_on:
     kafka: {condition: service_healthy}
     model: {condition: service_completed_successfully}
+
+x-stream: &stream
+  <<: *sptnet
   restart: unless-stopped
   stop_grace_period: 60s
   healthcheck:
@@ -49,6 +51,8 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: "1"
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: "1"
+      # With no replica, only an fsync before each acknowledgement survives a power cut.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: "1"
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: "0"
       # These suit a topic that your producer asks for before sptnet has created it.
       KAFKA_MESSAGE_MAX_BYTES: "33554432"
@@ -73,6 +77,8 @@ services:
     <<: *stream
     command: [stream, /model, --role, worker]
     environment: *stream-environment
+    deploy:
+      replicas: ${SPTNET_WORKERS:-1}
     volumes: ["${SPTNET_MODEL_DIR:-demo-model}:/model:ro"]
 
   discoverer:
@@ -89,8 +95,6 @@ services:
   feed:
     <<: *sptnet
     profiles: [feed]
-    depends_on:
-      worker: {condition: service_healthy}
     command: [send, /images, --rate, "${SPTNET_FEED_RATE:-2}"]
     environment:
       SPTNET_KAFKA: kafka:19092

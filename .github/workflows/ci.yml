@@ -52,6 +52,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: docker compose up --detach --wait --scale worker=2
+      # check-stack.sh fails unless both workers outlive this.
       - run: docker compose run --rm feed
       - run: ops/check-stack.sh
       - if: failure()

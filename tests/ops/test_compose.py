@@ -11,15 +11,43 @@ from alert_run import COMPOSE, ROOT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+GPU = {"COMPOSE_FILE": "docker-compose.yml:docker-compose.gpu.yml"}
 
-@pytest.mark.parametrize("files", [["yml"], ["yml", "gpu.yml"]])
-def test_compose_accepts_its_files(program, files):
-    options = [f"--file={ROOT}/docker-compose.{name}" for name in files]
-    command = [program("docker-compose"), *options, "--profile=feed", "config", "--format=json"]
-    environment = os.environ | {"SPTNET_MODEL_DIR": "./mine"}
-    services = json.loads(subprocess.check_output(command, env=environment))["services"]
+
+@pytest.fixture
+def config(program):
+    """Return the services that a command on `names` acts on: these, and their dependencies."""
+
+    def resolve(*names, **variables):
+        command = [program("docker-compose"), "--profile=feed", "config", "--format=json", *names]
+        text = subprocess.check_output(command, env=os.environ | variables, cwd=ROOT)
+        return json.loads(text)["services"]
+
+    return resolve
+
+
+@pytest.mark.parametrize("files", [{}, GPU])
+def test_compose_accepts_its_files(config, files):
+    services = config(SPTNET_MODEL_DIR="./mine", SPTNET_WORKERS="3", **files)
+    assert services["worker"]["deploy"]["replicas"] == 3
+    assert bool(services["worker"]["deploy"]["resources"]) == bool(files)
     assert services["worker"]["volumes"][0]["source"] == str(ROOT / "mine")
     assert {volume["type"] for volume in services["model"]["volumes"]} == {"volume"}
+
+
+@pytest.mark.parametrize("name", COMPOSE)
+def test_running_one_service_resets_no_scaled_or_gpu_service(config, name):
+    plain, tuned = config(name), config(name, SPTNET_WORKERS="3", **GPU)
+    assert plain.keys() - {name} <= {"kafka", "model"}
+    assert plain | {name: None} == tuned | {name: None}
+
+
+def test_the_feed_waits_for_the_broker_and_the_demos_images(config):
+    assert config("feed").keys() == {"feed", "kafka", "model"}
+
+
+def test_the_single_broker_flushes_every_message(config):
+    assert config("kafka")["kafka"]["environment"]["KAFKA_LOG_FLUSH_INTERVAL_MESSAGES"] == "1"
 
 
 def test_ports_are_local_images_are_pinned_and_mounted_files_exist():
