@@ -18,6 +18,13 @@ def messages(numbers, start=0):
     ]
 
 
+class NotUtf8(str):
+    """A header name that makes its batch unparsable."""
+
+    def encode(self, *_):
+        return b"\xff"
+
+
 class KafkaStream:
     """`environment` points sptnet-cli at these topics."""
 
@@ -42,9 +49,9 @@ class KafkaStream:
             producer.send(f"{self.prefix}.images", value, key, *headers)
             for key, value, *headers in messages
         ]
-        for future in futures:
-            future.get(60)
+        sent = [future.get(60) for future in futures]
         producer.close()
+        return sent
 
     def records(self, name):
         """Return all that has been read of a topic so far, having polled it once more."""

@@ -1,8 +1,7 @@
-"""The catalog topic: who may write the catalog, and its snapshots in checksummed chunks.
+"""The catalog topic: the discoverer's fencing claims, and catalog snapshots in checksummed chunks.
 
-It is one partition, so all readers see one order. A claim holds from where it stands until one
-with a higher epoch, and only snapshots written under the claim that holds there count. A
-discoverer that was displaced therefore cannot reach the workers, however late it notices.
+It is one partition, so all readers see one order. A claim is valid until one with a higher epoch
+follows. Snapshots written under any other claim are ignored, which fences a replaced discoverer.
 """
 
 import hashlib
@@ -14,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from kafka import TopicPartition
-from kafka.errors import KafkaTimeoutError, RetriableError
+from kafka.errors import RetriableError
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats.errors import UserError
@@ -76,7 +75,7 @@ class CatalogLog:
                 end = self._consumer.end_offsets([self._partition], 3000)[self._partition]
                 if self._read_until(end):
                     return
-            except RetriableError, KafkaTimeoutError:
+            except RetriableError:
                 time.sleep(0.2)
             self._publisher.keep_waiting()
 
@@ -98,25 +97,25 @@ class CatalogLog:
             )
 
     def write_claim(self, claim: Claim) -> None:
-        """Write a claim. Whether it holds shows in `claim` afterwards."""
+        """Write a claim. It was accepted if `self.claim` equals it afterwards."""
         key, value = f"claim/{claim.token}".encode(), json.dumps(asdict(claim)).encode()
         self._publisher.publish([Record(self._partition.topic, key, value, partition=0)])
         self.catch_up()
 
     def write_snapshot(self, claim: Claim, model: str, version: int, data: bytes) -> None:
-        # Two slots take turns, so compaction never trades a whole snapshot for half of one.
+        # Two sets of keys alternate, so compaction keeps a whole snapshot during a write.
         slot = 1 - self.snapshots[model].slot if model in self.snapshots else 0
         starts = range(0, len(data), CHUNK_BYTES)
         # Each chunk repeats its claim, whose own record a topic that is not compacted loses first.
-        about = {"claim": asdict(claim), "model": model, "version": version, "slot": slot}
-        about |= {"chunks": len(starts), "sha256": hashlib.sha256(data).hexdigest()}
+        header = {"claim": asdict(claim), "model": model, "version": version, "slot": slot}
+        header |= {"chunks": len(starts), "sha256": hashlib.sha256(data).hexdigest()}
         self._publisher.publish(
             [
                 Record(
                     self._partition.topic,
                     f"snapshot/{claim.state}/{model}/{slot}/{number}".encode(),
                     data[start : start + CHUNK_BYTES],
-                    [("snapshot", json.dumps(about | {"chunk": number}).encode())],
+                    [("snapshot", json.dumps(header | {"chunk": number}).encode())],
                     partition=0,
                 )
                 for number, start in enumerate(starts)
@@ -125,49 +124,45 @@ class CatalogLog:
         self.catch_up()
 
     def newer_catalog(self, model: str, version: int) -> Catalog | None:
-        snapshot = self.snapshots.get(model)
-        return (
-            Catalog.from_bytes(snapshot.data) if snapshot and snapshot.version > version else None
-        )
+        latest = self.snapshots.get(model)
+        return Catalog.from_bytes(latest.data) if latest and latest.version > version else None
 
     def close(self) -> None:
         self._consumer.close(timeout_ms=1000)
 
     def _read_until(self, end: int) -> bool:
         """Return False if reading stalls."""
-        before, stalls_at = None, 0.0
-        while (
-            position := self._consumer.position(self._partition, 3000)
-        ) is None or position < end:
-            if position != before or not stalls_at:
+        before, stalls_at = -1, 0.0
+        while (position := self._consumer.position(self._partition, 3000) or 0) < end:
+            if position != before:
                 before, stalls_at = position, time.monotonic() + 3
             if time.monotonic() > stalls_at:
                 return False
             self.poll(0.2)
         return True
 
-    def _holds(self, claim: Claim) -> bool:
-        held = self.claim
-        if held is None or claim.epoch > held.epoch or claim.token == held.token:
+    def _accept(self, claim: Claim) -> bool:
+        current = self.claim
+        if current is None or claim.epoch > current.epoch or claim.token == current.token:
             self.claim = claim
         return self.claim is claim
 
     def _read(self, record: Any) -> None:
         if record.key.startswith(b"claim/"):
-            self._holds(Claim(**json.loads(record.value)))
+            self._accept(Claim(**json.loads(record.value)))
             return
-        about = json.loads(dict(record.headers)["snapshot"])
-        if not self._holds(Claim(**about["claim"])):
+        header = json.loads(dict(record.headers)["snapshot"])
+        if not self._accept(Claim(**header["claim"])):
             return
-        if about["sha256"] != self._chunks_of:
-            self._chunks, self._chunks_of = {}, about["sha256"]
-        self._chunks[about["chunk"]] = record.value
-        if len(self._chunks) < about["chunks"]:
+        if header["sha256"] != self._chunks_of:
+            self._chunks, self._chunks_of = {}, header["sha256"]
+        self._chunks[header["chunk"]] = record.value
+        if len(self._chunks) < header["chunks"]:
             return
         chunks, self._chunks = self._chunks, {}
-        data = b"".join(chunks[number] for number in range(about["chunks"]))
-        held_snapshot = self.snapshots.get(about["model"])
-        if hashlib.sha256(data).hexdigest() != about["sha256"]:
-            log.error("Catalog version %d fails its checksum, and is not used", about["version"])
-        elif held_snapshot is None or about["version"] >= held_snapshot.version:
-            self.snapshots[about["model"]] = Snapshot(about["version"], about["slot"], data)
+        data = b"".join(chunks[number] for number in range(header["chunks"]))
+        latest = self.snapshots.get(header["model"])
+        if hashlib.sha256(data).hexdigest() != header["sha256"]:
+            log.error("Catalog version %d fails its checksum, and is not used", header["version"])
+        elif latest is None or header["version"] >= latest.version:
+            self.snapshots[header["model"]] = Snapshot(header["version"], header["slot"], data)

@@ -65,7 +65,7 @@ _CONNECT_MS = 5000
 
 
 class RefusedError(UserError):
-    """The broker is there, and trying again with these settings is of no use."""
+    """The broker rejects these credentials or settings, so a retry cannot succeed."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Cluster:
         return f"{self.prefix}.{name}"
 
     def consumer(self, *, member: bool = False, **settings: Any) -> KafkaConsumer:
-        """Only a `member` of the group may carry the process's static identity."""
+        """Return a consumer. Only a group `member` gets the configured `group_instance_id`."""
         identity = {} if member else {"group_instance_id": None}
         return self._client(KafkaConsumer, enable_auto_commit=False, **identity, **settings)
 
@@ -109,12 +109,15 @@ class Cluster:
 
     def diagnose(self) -> UserError | None:
         """Say why no connection can be made. The clients report any cause as a time-out."""
-        with self._blaming_options(), closing(NetworkSelector()) as network:
+        with self._checking_options(), closing(NetworkSelector()) as network:
             manager = KafkaConnectionManager(network, **self._settings)
             with closing(manager):
                 for server in manager.cluster.bootstrap_brokers():
                     try:
-                        self._connect(network, manager, server.node_id)
+                        connection = manager.get_connection(
+                            server.node_id, _CONNECT_MS, refresh_metadata_on_err=False
+                        )
+                        network.run(manager.wait_for, connection.init_future, _CONNECT_MS)
                         return None
                     except KafkaError as error:
                         failure = error
@@ -133,39 +136,33 @@ class Cluster:
     def _settings(self) -> dict[str, Any]:
         return _DEFAULTS | self.options | {"bootstrap_servers": self.servers.split(",")}
 
-    @staticmethod
-    def _connect(network: NetworkSelector, manager: KafkaConnectionManager, node: str) -> None:
-        connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
-        network.run(manager.wait_for, connection.init_future, _CONNECT_MS)
-
     def _explain(self, error: KafkaError) -> UserError:
-        where, said = f"Kafka at {self.servers}", str(error)
+        where, text = f"Kafka at {self.servers}", str(error)
         if isinstance(error, SaslAuthenticationFailedError):
             return RefusedError(f"{where} refuses the SASL user name or password.")
         if isinstance(error, UnsupportedSaslMechanismError):
             return RefusedError(f"{where} does not offer {self.options['sasl_mechanism']}.")
         if isinstance(error, AuthorizationError):
-            return RefusedError(f"{where} denies access ({said}). Check this user's ACLs.")
-        if (tls := re.search(r"\[SSL: (\w+)\] ?([^(]*)", said)) and "EOF" not in tls[1]:
+            return RefusedError(f"{where} denies access ({text}). Check this user's ACLs.")
+        if (tls := re.search(r"\[SSL: (\w+)\] ?([^(]*)", text)) and "EOF" not in tls[1]:
             return RefusedError(
                 f"TLS with {where} fails: {tls[2].strip(' .')}. "
                 "Check the port, ssl_cafile and ssl_certfile."
             )
-        if "DNS" in said:
+        if "DNS" in text:
             return UserError(f"{where}: the host name is unknown.")
-        if "ECONNREFUSED" in said:
+        if "ECONNREFUSED" in text:
             return UserError(f"{where} does not answer: nothing listens there.")
         if isinstance(error, KafkaTimeoutError):
             return UserError(
-                f"{where} does not answer in time. Check the address, and the one that the broker "
-                "advertises."
+                f"{where} does not answer in time. Check the address, and the one it advertises."
             )
         if isinstance(error, RetriableError):
             return UserError(
-                f"{where} does not answer ({said}). Check the port, and whether it wants TLS, "
+                f"{where} does not answer ({text}). Check the port, and whether it wants TLS, "
                 "a client certificate (ssl_certfile) or SASL."
             )
-        return UserError(f"{where}: {said}")
+        return UserError(f"{where}: {text}")
 
     def _create_topic(self, name: str) -> None:
         topic, (partitions, configs) = self.topic(name), TOPICS[name]
@@ -190,11 +187,11 @@ class Cluster:
 
     def _client(self, kind: Any, **settings: Any) -> Any:
         usable = {key: value for key, value in self._settings.items() if key in kind.DEFAULT_CONFIG}
-        with self.explaining(), self._blaming_options():
+        with self.explaining(), self._checking_options():
             return kind(**usable | settings)
 
     @contextmanager
-    def _blaming_options(self) -> Iterator[None]:
+    def _checking_options(self) -> Iterator[None]:
         try:
             yield
         except (TypeError, ValueError) as error:

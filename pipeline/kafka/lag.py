@@ -1,8 +1,4 @@
-"""A reader's lag, and whether the broker answers.
-
-It has its own thread and connection: an empty poll says nothing about the broker, and a stuck
-loop must not freeze the figures.
-"""
+"""Consumer lag and broker reachability, in a thread that a stuck poll loop cannot freeze."""
 
 import logging
 import threading
@@ -22,7 +18,7 @@ _EVERY_SECONDS = 2
 _TIMEOUT_MS = 4000
 
 
-class LagWatch:
+class LagMonitor:
     def __init__(self, cluster: Cluster, topic: str, health: LoopHealth) -> None:
         self.messages = 0
         self.reachable = True
@@ -32,7 +28,7 @@ class LagWatch:
         self._partitions: set[int] = set()
         self._done: dict[int, int] = {}
         self._closed = threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._run, daemon=True).start()
 
     def follow(self, partitions: set[int]) -> None:
         if partitions != self._partitions:
@@ -44,8 +40,8 @@ class LagWatch:
     def close(self) -> None:
         self._closed.set()
 
-    def _watch(self) -> None:
-        said = None
+    def _run(self) -> None:
+        logged = None
         with closing(self._consumer):
             while not self._closed.is_set():
                 try:
@@ -56,16 +52,16 @@ class LagWatch:
                     problem = str(self._cluster.diagnose() or fallback)
                 self.reachable = problem is None
                 self._health.broker_answered(self.reachable)
-                if problem != said:
+                if problem != logged:
                     log.warning(problem or "Kafka answers again.")
-                said = problem
+                logged = problem
                 self._closed.wait(_EVERY_SECONDS)
 
     def _measure(self) -> int:
-        mine = [TopicPartition(self._topic, number) for number in self._partitions]
-        # A worker with no partition still has to know whether the broker is there.
-        ends = self._consumer.end_offsets(mine or [TopicPartition(self._topic, 0)], _TIMEOUT_MS)
-        return sum(max(0, ends[partition] - self._position(partition)) for partition in mine)
+        assigned = [TopicPartition(self._topic, number) for number in self._partitions]
+        # An empty poll says nothing about the broker, so even a standby worker sends a request.
+        ends = self._consumer.end_offsets(assigned or [TopicPartition(self._topic, 0)], _TIMEOUT_MS)
+        return sum(max(0, ends[partition] - self._position(partition)) for partition in assigned)
 
     def _position(self, partition: TopicPartition) -> int:
         position = self._done.get(partition.partition)

@@ -20,11 +20,12 @@ from sptnet.formats.errors import UserError
 from ..monitoring.health import LoopHealth
 from ..records import Headers
 from .cluster import Cluster
+from .internals import abort_sends
 
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 20
-_COMPLAIN_AFTER_SECONDS = 10
+_WARN_AFTER_SECONDS = 10
 _TRIES = 3
 
 
@@ -41,7 +42,7 @@ class TooLargeError(UserError):
 
 
 class Publisher:
-    """Outlasts a broker outage. Once told to stop, it gives up after a grace period."""
+    """A thread-safe producer that retries through outages, until 20 s after `stop` is set."""
 
     def __init__(self, cluster: Cluster, stop: threading.Event, health: LoopHealth) -> None:
         self._cluster = cluster
@@ -89,8 +90,7 @@ class Publisher:
                 )
 
     def close(self) -> None:
-        # close() alone raises while records are unconfirmed, and leaves its thread sending them.
-        self._producer._sender.force_close()
+        abort_sends(self._producer)
         self._producer.close()
 
     def _send(self, record: Record) -> Any:
@@ -109,6 +109,6 @@ class Publisher:
                 future.get(timeout=1)
             except KafkaTimeoutError:
                 self.keep_waiting()
-                if (waited := waited + 1) == _COMPLAIN_AFTER_SECONDS:
+                if (waited := waited + 1) == _WARN_AFTER_SECONDS:
                     log.warning("Still waiting for Kafka to take a record for %s", topic)
         future.get()

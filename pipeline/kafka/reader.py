@@ -1,4 +1,4 @@
-"""Reading a topic: from the earliest offset, with every gap reported, and with its lag watched."""
+"""A consumer that commits only finished work, and reports every gap in the offsets."""
 
 import logging
 import threading
@@ -25,7 +25,8 @@ from ..monitoring.metrics import LOST_MESSAGES
 from ..records import Message, Source
 from .cluster import Cluster
 from .dead_letters import send_dead_letters
-from .lag import LagWatch
+from .internals import discard_fetch, request_rejoin
+from .lag import LagMonitor
 from .publisher import Publisher
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,8 @@ _JOIN_POLL_SECONDS = 2
 _TIMEOUT_MS = 3000
 
 
-class Unparsable(NamedTuple):
-    """Stands for a record that kafka-python cannot take out of its batch."""
+class CorruptRecord(NamedTuple):
+    """A placeholder for a record that kafka-python cannot parse."""
 
     topic: str
     partition: int
@@ -73,19 +74,20 @@ class Reader:
         self._jumped_to: dict[int, int] = {}
         self._uncommitted: dict[int, int] = {}
         self._last_commit = 0.0
-        self._unparsable: Unparsable | None = None
+        self._corrupt: CorruptRecord | None = None
         LOST_MESSAGES.labels(health.role)
         if self._shared:
             self._consumer.subscribe([self.topic])
-        self.lag = LagWatch(cluster, self.topic, health)
+        self.lag = LagMonitor(cluster, self.topic, health)
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
         records = self._poll(timeout, limit)
         # kafka-python discards a join that ends between two polls, so these are long and gapless.
-        while self._rebalancing() and not self._stop.is_set():
+        while self._shared and not self._stop.is_set():
+            if self._consumer.group_metadata().state == MemberState.STABLE:
+                break
             self._health.alive()
-            # Halfway through a join for added partitions, it forgets that it wanted one.
-            self._consumer._coordinator.request_rejoin()
+            request_rejoin(self._consumer)
             records += self._poll(_JOIN_POLL_SECONDS, limit)
         assigned = {partition.partition for partition in self._consumer.assignment()}
         if self._shared and assigned != self._assigned and not self._stop.is_set():
@@ -116,9 +118,6 @@ class Reader:
         self.lag.close()
         self._consumer.close(autocommit=False, timeout_ms=_TIMEOUT_MS)
 
-    def _rebalancing(self) -> bool:
-        return self._shared and self._consumer.group_metadata().state != MemberState.STABLE
-
     def _assign_new_partitions(self) -> None:
         assigned = self._consumer.assignment()
         numbers = self._consumer.partitions_for_topic(self.topic)
@@ -134,7 +133,7 @@ class Reader:
     def _poll(self, timeout: float, limit: int) -> list[Any]:
         try:
             records = self._fetch(timeout, limit)
-        except RetriableError:  # The lag watch says what is wrong with the broker.
+        except RetriableError:  # The lag monitor says what is wrong with the broker.
             self._stop.wait(timeout)
             return []
         for record in records:
@@ -161,7 +160,7 @@ class Reader:
                 wanted = self._consumer.position(partition, _TIMEOUT_MS) or 0
                 self._report_gap(partition, wanted, agreed.offset if agreed else first)
         except CorruptRecordError:
-            return self._pass_unparsable()
+            return self._skip_corrupt_record()
         return []
 
     def _first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
@@ -183,21 +182,17 @@ class Reader:
         send_dead_letters(self._cluster, self._publisher, [(gap, reason)])
         self._jump(partition, found)
 
-    def _pass_unparsable(self) -> list[Any]:
+    def _skip_corrupt_record(self) -> list[Any]:
         """Fetch the record once more, then step over it: it must not stop every reader in turn."""
-        # The error does not name the partition, and the fetcher would spin on what is left of it.
-        fetched = self._consumer._fetcher._next_partition_records
-        if not fetched:
+        if not (partition := discard_fetch(self._consumer)):
             return []
-        fetched.drain()
-        partition = fetched.topic_partition
-        before = self._unparsable
+        before = self._corrupt
         offset = self._consumer.position(partition, _TIMEOUT_MS)
-        self._unparsable = Unparsable(self.topic, partition.partition, offset)
-        if self._unparsable != before:
+        self._corrupt = CorruptRecord(self.topic, partition.partition, offset)
+        if self._corrupt != before:
             return []
         self._consumer.seek(partition, offset + 1)
-        return [self._unparsable]
+        return [self._corrupt]
 
     def _commit(self) -> None:
         self._last_commit = time.monotonic()

@@ -47,19 +47,19 @@ def send_folder(folder: Path, cluster: Cluster, rate: float | None = None) -> No
 
 
 class _Batch:
-    """A record larger than any before it travels alone, so that its refusal touches no other."""
+    """Buffers records. The largest so far is sent alone, so that a size error names one file."""
 
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
         self._records: list[Record] = []
-        self._bytes = self._largest_taken = 0
+        self._bytes = self._largest_accepted = 0
 
     def add(self, record: Record) -> None:
         size = len(record.key) + len(record.value or b"")
-        if size > self._largest_taken:
+        if size > self._largest_accepted:
             self.flush()
             self._publisher.publish([record])
-            self._largest_taken = size
+            self._largest_accepted = size
             return
         self._records.append(record)
         self._bytes += size

@@ -18,7 +18,7 @@ from .cluster import Cluster
 from .dead_letters import send_dead_letters
 from .intake import Intake
 from .publisher import Publisher, Record, TooLargeError
-from .reader import Reader, Unparsable
+from .reader import CorruptRecord, Reader
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ MAX_KEY_BYTES = 4096
 MAX_HEADER_BYTES = 2**16
 _CATALOG_SECONDS = 0.2
 _BATCH = 256
-_PATIENCE_SECONDS = 1
+_LINGER_SECONDS = 1
 
 
 class WorkerLoop:
@@ -42,13 +42,13 @@ class WorkerLoop:
             self._publisher = stack.enter_context(closing(Publisher(cluster, stop, health)))
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._log.join(worker.model)
-            self._follow_catalog()
+            self._refresh_catalog()
             reader = Reader(cluster, "images", self._publisher, stop, health)
             stack.enter_context(closing(reader))
             log.info("Answering %s with catalog version %d", reader.topic, worker.catalog.version)
-            self._answer(stack.enter_context(closing(Intake(reader))), stop, health)
+            self._process(stack.enter_context(closing(Intake(reader))), stop, health)
 
-    def _answer(self, intake: Intake, stop: threading.Event, health: LoopHealth) -> None:
+    def _process(self, intake: Intake, stop: threading.Event, health: LoopHealth) -> None:
         worker = self._worker
         while worker.busy or intake.polling or not stop.is_set():
             awaited: list[Future[Any] | None] = [intake.polling, worker.oldest]
@@ -58,16 +58,16 @@ class WorkerLoop:
                 worker.submit(_to_message(record))
             if worker.room and not stop.is_set():
                 intake.request(worker.room)
-            self._follow_catalog()
+            self._refresh_catalog()
             ready = worker.oldest and worker.oldest.done()
-            answered = worker.take(_BATCH, _PATIENCE_SECONDS) if ready else []
+            answered = worker.take(_BATCH, _LINGER_SECONDS) if ready else []
             if answered:
-                self._deliver(answered)
+                self._publish(answered)
                 intake.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
             if answered or (records is not None and not worker.busy):
                 health.progressed()
 
-    def _follow_catalog(self) -> None:
+    def _refresh_catalog(self) -> None:
         if time.monotonic() < self._next_catalog_poll:
             return
         self._next_catalog_poll, worker = time.monotonic() + _CATALOG_SECONDS, self._worker
@@ -76,8 +76,8 @@ class WorkerLoop:
         newer = self._log.newer_catalog(worker.model.id, worker.catalog.version)
         worker.use(newer or worker.catalog)
 
-    def _deliver(self, answered: list[tuple[Message, Observation]]) -> None:
-        observations = [observation for _, observation in answered]
+    def _publish(self, answered: list[tuple[Message, Observation]]) -> None:
+        observations = [seen for _, seen in answered]
         topic = self._cluster.topic("results")
         results = [
             Record(topic, message.id.encode(), json.dumps(seen.result).encode(), message.headers)
@@ -87,20 +87,17 @@ class WorkerLoop:
         with STAGE_SECONDS.labels("publish").time():
             # Observations go first, so that no result exists which the discoverer cannot revise.
             try:
-                self._observe(observations)
+                self._publish_observations(observations)
             except TooLargeError as error:
-                log.warning("%s Some images go without their copy for review.", error)
-                self._observe(
-                    [replace(observation, thumbnail=None) for observation in observations]
-                )
+                log.warning("%s Some images go without their thumbnail.", error)
+                self._publish_observations([replace(seen, thumbnail=None) for seen in observations])
             self._publisher.publish(results)
             send_dead_letters(self._cluster, self._publisher, rejected)
 
-    def _observe(self, observations: list[Observation]) -> None:
+    def _publish_observations(self, observations: list[Observation]) -> None:
         topic = self._cluster.topic("observations")
-        self._publisher.publish(
-            [Record(topic, seen.result["id"].encode(), seen.to_bytes()) for seen in observations]
-        )
+        records = [Record(topic, o.result["id"].encode(), o.to_bytes()) for o in observations]
+        self._publisher.publish(records)
 
 
 def _to_message(record: Any) -> Message:
@@ -109,7 +106,7 @@ def _to_message(record: Any) -> Message:
     # kafka-python can receive a null header value, and cannot send one.
     headers = [(name, value or b"") for name, value in record.headers]
     key, refusal = record.key, None
-    if isinstance(record, Unparsable):
+    if isinstance(record, CorruptRecord):
         refusal = "its Kafka batch is damaged, or has a header name that is not UTF-8"
     if key and len(key) > MAX_KEY_BYTES:
         key, refusal = None, f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"

@@ -8,6 +8,7 @@ import pytest
 from commands import eventually
 from kafka import errors
 from kafka_broker import PatientAssignor
+from kafka_stream import NotUtf8
 from prometheus_client import REGISTRY
 
 from sptnet.formats.errors import UserError
@@ -15,7 +16,7 @@ from sptnet.pipeline.kafka import publisher as publishing
 from sptnet.pipeline.kafka.dead_letters import send_dead_letters
 from sptnet.pipeline.kafka.intake import Intake
 from sptnet.pipeline.kafka.publisher import Publisher, Record
-from sptnet.pipeline.kafka.reader import Reader, Unparsable
+from sptnet.pipeline.kafka.reader import CorruptRecord, Reader
 from sptnet.pipeline.kafka.send import send_folder
 from sptnet.pipeline.monitoring.health import LoopHealth
 from sptnet.pipeline.records import Message, Source
@@ -75,15 +76,11 @@ def test_offsets_past_the_end_of_a_recreated_topic_go_back_to_its_start(mock, cl
 
 
 def test_a_batch_that_cannot_be_parsed_is_stepped_over(mock, cluster):
-    class NotUtf8(str):
-        def encode(self, *_):
-            return b"\xff"
-
     for value, name in ((b"first", "name"), (b"odd", NotUtf8("x")), (b"last", "name")):
         mock.send([(b"key", value, [(name, b"")])])
     with reading(cluster(), {}) as reader:
         first, odd, _ = read_through(reader, b"last")
-    assert first.value == b"first" and odd == Unparsable(reader.topic, first.partition, 1)
+    assert first.value == b"first" and odd == CorruptRecord(reader.topic, first.partition, 1)
 
 
 def test_a_static_member_starts(cluster):
@@ -151,7 +148,7 @@ def test_a_loop_that_stalls_is_not_ready_and_one_that_is_stuck_is_not_healthy(mo
     assert health.obstacle() == "worker: starting"
     health.started()
     assert health.obstacle() is None
-    monkeypatch.setattr(health.time, "monotonic", lambda: started + 200)
+    monkeypatch.setattr(time, "monotonic", lambda: started + 200)
     assert "stuck" in health.sickness() and "stuck" in health.obstacle()
     health.alive()
     assert health.sickness() is None and "stalled" in health.obstacle()

@@ -1,0 +1,54 @@
+"""kafka-python's private attributes, on real clients. Check `internals.py` when one fails."""
+
+import ast
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from commands import eventually
+from kafka import TopicPartition
+from kafka.errors import CorruptRecordError
+from kafka_stream import NotUtf8
+
+from sptnet.pipeline.kafka import internals
+
+
+def test_no_other_module_touches_a_private_attribute():
+    for path in set(Path(internals.__file__).parent.glob("*.py")) - {Path(internals.__file__)}:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1]:
+                allowed = ast.unparse(node.value) == "self" or node.attr in ("_asdict", "_replace")
+                assert allowed, f"{path.name}: {ast.unparse(node)}"
+
+
+def test_a_producer_with_unconfirmed_records_closes_after_abort_sends(mock, cluster):
+    producer, topic = cluster().producer(), f"{mock.prefix}.classes"
+    producer.send(topic, b"confirmed").get(60)
+    mock.broker.go_down()
+    unconfirmed = producer.send(topic, b"unconfirmed")
+    internals.abort_sends(producer)
+    producer.close()
+    assert eventually(unconfirmed.failed)
+
+
+def test_request_rejoin_starts_a_new_generation(mock, cluster):
+    with closing(cluster().consumer(member=True, group_id="group")) as consumer:
+
+        def generation():
+            consumer.poll(2000)
+            return consumer.assignment() and consumer.group_metadata().generation_id
+
+        consumer.subscribe([f"{mock.prefix}.classes"])
+        first = eventually(generation)
+        internals.request_rejoin(consumer)
+        eventually(lambda: generation() > first)
+
+
+def test_discard_fetch_names_the_partition_of_a_corrupt_record(mock, cluster):
+    (sent,) = mock.send([(b"key", b"value", [(NotUtf8("x"), b"")])])
+    with closing(cluster().consumer(auto_offset_reset="earliest")) as consumer:
+        consumer.assign([TopicPartition(sent.topic, number) for number in range(8)])
+        with pytest.raises(CorruptRecordError):
+            eventually(lambda: consumer.poll(100))
+        assert internals.discard_fetch(consumer) == sent.topic_partition
+        assert internals.discard_fetch(consumer) is None
