@@ -45,33 +45,33 @@ class _Connection(socketserver.BaseRequestHandler):
             if self._authenticate(client, broker):
                 while True:
                     source = select.select([client, broker], [], [])[0][0]
-                    _write(broker if source is client else client, _read(source))
+                    write_frame(broker if source is client else client, read_frame(source))
 
     def _authenticate(self, client, broker):
         while True:
-            request = _read(client)
+            request = read_frame(client)
             api, version, number, name_length = struct.unpack_from(">hhih", request)
             body = request[10 + name_length :]
             if api == _API_VERSIONS:
-                _write(broker, request)
-                reply = _read(broker)
+                write_frame(broker, request)
+                reply = read_frame(broker)
                 (count,) = struct.unpack_from(">i", reply, 6)
                 added = struct.pack(">i6h", count + 2, _HANDSHAKE, 0, 1, _AUTHENTICATE, 0, 1)
-                _write(client, reply[:6] + added + reply[10:])
+                write_frame(client, reply[:6] + added + reply[10:])
             elif api == _HANDSHAKE:
                 error = 0 if body[2:] == b"PLAIN" else _UNSUPPORTED_MECHANISM
-                _write(client, struct.pack(">ihih5s", number, error, 1, 5, b"PLAIN"))
+                write_frame(client, struct.pack(">ihih5s", number, error, 1, 5, b"PLAIN"))
             elif api == _AUTHENTICATE:
                 right = body[4:].split(b"\0")[1:] == self.server.credentials
                 error = 0 if right else _AUTHENTICATION_FAILED
-                _write(client, struct.pack(">ihhi", number, error, -1, 0) + bytes(8 * version))
+                write_frame(client, struct.pack(">ihhi", number, error, -1, 0) + bytes(8 * version))
                 if right:
                     return True
             else:
                 return False
 
 
-def _read(connection):
+def read_frame(connection):
     (length,) = struct.unpack(">i", _exactly(connection, 4))
     return _exactly(connection, length)
 
@@ -85,5 +85,5 @@ def _exactly(connection, length):
     return data
 
 
-def _write(connection, frame):
+def write_frame(connection, frame):
     connection.sendall(struct.pack(">i", len(frame)) + frame)

@@ -1,4 +1,4 @@
-"""How to reach a Kafka cluster, and the topics that a stream uses there."""
+"""Clients for a Kafka cluster, and plain messages for the ways in which they fail."""
 
 import logging
 import re
@@ -23,25 +23,17 @@ from kafka.net import KafkaConnectionManager, NetworkSelector
 from sptnet.formats.errors import UserError
 
 from .client_options import client_options
+from .topics import (
+    MAX_MESSAGE_BYTES,
+    TOPICS,
+    TopicSpec,
+    configure_topics,
+    create_topic,
+    format_configs,
+)
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 32 * 2**20
-_LARGE = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
-_COMPACTED = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(2**25),
-    "min.cleanable.dirty.ratio": "0.1",
-}
-# The partitions and settings of a topic that sptnet has to create.
-TOPICS: dict[str, tuple[int, dict[str, str]]] = {
-    "images": (12, _LARGE),
-    "results": (12, {}),
-    "classes": (1, {"retention.ms": "-1"}),
-    "dead-letters": (1, _LARGE),
-    "observations": (4, {}),
-    "catalog": (1, _COMPACTED),
-}
 _DEFAULTS = {
     "client_id": "sptnet",
     "metrics_enabled": False,
@@ -95,17 +87,23 @@ class Cluster:
         return self._client(KafkaProducer, acks="all")
 
     def ensure_topics(self, *names: str) -> None:
-        """Wait a little for the broker, then create the topics that it lacks."""
+        """Wait a little for the broker, then create missing topics and configure the others."""
         deadline = time.monotonic() + self._settings["bootstrap_timeout_ms"] / 1000
         while problem := self.diagnose():
             if isinstance(problem, RefusedError) or time.monotonic() > deadline:
                 raise problem
             time.sleep(0.5)
-        with closing(self.consumer()) as consumer, self.explaining():
-            existing = consumer.topics()
-        for name in names:
-            if self.topic(name) not in existing:
-                self._create_topic(name)
+        specs = {self.topic(name): TOPICS[name] for name in names}
+        with closing(self._client(KafkaAdminClient)) as admin, self.explaining():
+            existing = admin.list_topics()
+            for topic in [*specs]:
+                if topic not in existing and self._create_topic(admin, topic, specs[topic]):
+                    del specs[topic]
+            try:
+                if specs:
+                    configure_topics(admin, specs)
+            except KafkaError as error:  # Not every server of the protocol has these requests.
+                log.warning("Cannot check the topics' settings (%s)", type(error).__name__)
 
     def diagnose(self) -> UserError | None:
         """Say why no connection can be made. The clients report any cause as a time-out."""
@@ -164,26 +162,25 @@ class Cluster:
             )
         return UserError(f"{where}: {text}")
 
-    def _create_topic(self, name: str) -> None:
-        topic, (partitions, configs) = self.topic(name), TOPICS[name]
+    def _create_topic(self, admin: KafkaAdminClient, topic: str, spec: TopicSpec) -> bool:
+        """Return whether the topic has sptnet's settings, and not the broker's or another's."""
         try:
-            with closing(self._client(KafkaAdminClient)) as admin:
-                request = {topic: {"num_partitions": partitions, "configs": configs}}
-                admin.create_topics(request, wait_for_metadata=True)
-            log.info("Created the topic %s", topic)
+            create_topic(admin, topic, spec)
+            return True
         except TopicAlreadyExistsError:
             pass
-        except (KafkaError, UserError) as refusal:
+        except KafkaError as refusal:
             try:  # Some brokers refuse the request, and create any topic that is asked about.
                 with closing(self.producer()) as producer:
                     producer.partitions_for(topic)
             except KafkaError as error:
-                wanted = ", ".join(f"{key}={value}" for key, value in configs.items())
+                wanted = format_configs({**spec.initial, **spec.required})
                 raise UserError(
                     f"The topic {topic} is missing, and the broker would not create it "
                     f"({type(refusal).__name__}). Create it, with {wanted or 'any settings'}."
                 ) from error
             log.warning("The broker created %s with its own default settings", topic)
+        return False
 
     def _client(self, kind: Any, **settings: Any) -> Any:
         usable = {key: value for key, value in self._settings.items() if key in kind.DEFAULT_CONFIG}

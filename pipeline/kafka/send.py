@@ -11,8 +11,9 @@ from sptnet.formats.files import image_id, list_images
 from sptnet.formats.progress import progress
 
 from ..monitoring.health import LoopHealth
-from .cluster import MAX_MESSAGE_BYTES, Cluster
+from .cluster import Cluster
 from .publisher import Publisher, Record, TooLargeError
+from .topics import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
 
