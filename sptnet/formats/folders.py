@@ -10,15 +10,22 @@ from typing import Any
 
 from sptnet.formats.errors import UserError
 
+_SCRATCH = ".partial-" + 8 * "[0-9a-f]"
+
+
+def unfinished_writes(folder: Path) -> set[Path]:
+    """Return the scratch folders of `new_folder` in `folder`, which a killed process leaves."""
+    return set(folder.glob(_SCRATCH))
+
 
 def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or {*folder.iterdir()} - unfinished_writes(folder)):
         raise UserError(f"{folder} already exists. Choose another name, or remove it first.")
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder, which becomes `folder` if the block ends well."""
+    """Yield a scratch folder, which becomes `folder` unless the block raises."""
     require_unused(folder)
     folder = folder.resolve()
     # An existing empty folder may be a mount point or a shell's directory, so it is kept.
@@ -28,8 +35,11 @@ def new_folder(folder: Path) -> Iterator[Path]:
     try:
         yield scratch
         if in_place:
+            require_unused(folder)  # Another writer may have finished meanwhile.
             for entry in scratch.iterdir():
                 entry.rename(folder / entry.name)
+            for leftover in unfinished_writes(folder):
+                shutil.rmtree(leftover, ignore_errors=True)
         else:
             scratch.rename(folder)
     finally:

@@ -116,3 +116,18 @@ def test_a_folder_is_written_whole_or_not_at_all(tmp_path):
         pass
     with pytest.raises(UserError, match="Upgrade"):
         read_description(tmp_path / "out" / "about.json", 1, "model folder")
+
+
+def test_what_a_killed_writer_left_does_not_block_the_retry(tmp_path):
+    touch(tmp_path, ".partial-0123abcd/half")
+    with new_folder(tmp_path) as scratch:
+        touch(scratch, "whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["whole"]
+
+
+def test_of_two_writers_of_one_folder_the_later_is_refused(tmp_path):
+    with pytest.raises(UserError, match="already exists"), new_folder(tmp_path) as slow:
+        with new_folder(tmp_path) as quick:
+            touch(quick, "quick")
+        touch(slow, "slow")
+    assert [path.name for path in tmp_path.iterdir()] == ["quick"]
