@@ -1,4 +1,4 @@
-"""How many processors this process may really use."""
+"""How many processors this process may use."""
 
 import math
 import os
@@ -8,8 +8,7 @@ from pathlib import Path
 
 def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Count the processors, within the affinity mask and a container's quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = count or 1
+    count = os.process_cpu_count() or 1
     # No such file, or "max" in it, means no quota.
     with suppress(OSError, ValueError):
         quota, period = (cgroup / "cpu.max").read_text().split()

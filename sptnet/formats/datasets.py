@@ -38,17 +38,17 @@ def list_examples(source: Path) -> list[Example]:
             f"{source} holds no labelled images. Give a folder with one subfolder for each class, "
             "or a CSV of paths and labels."
         )
-    _refuse_lookalikes(source, labels.values())
+    _refuse_near_duplicates(source, labels.values())
     return [Example(path, label or None) for path, label in labels.items()]
 
 
 def tidy_label(label: str) -> str:
-    """Remove differences that nobody can see: stray spaces, and how accents are composed."""
+    """Normalise to NFC, drop invisible characters and collapse white space."""
     return " ".join(unicodedata.normalize("NFC", label).translate(_INVISIBLE).split())
 
 
 def label_letters(label: str) -> str:
-    """Return what is left of a label without case and spaces. Two that share it look alike."""
+    """Return a key for comparing labels: case-folded, without spaces."""
     return label.casefold().replace(" ", "")
 
 
@@ -70,7 +70,7 @@ def _class_folders(root: Path) -> Iterator[tuple[Path, str]]:
         yield path, names[0] if len(names) > 1 and names[0] in folders else ""
 
 
-def _refuse_lookalikes(source: Path, labels: Iterable[str]) -> None:
+def _refuse_near_duplicates(source: Path, labels: Iterable[str]) -> None:
     # "A" and "a" may be a slip or two letters of an alphabet, and only the user knows.
     spellings: dict[str, str] = {}
     for label in sorted(set(labels)):

@@ -1,8 +1,8 @@
-"""Errors that the user can put right. The command line prints them as one line."""
+"""Errors that the user can fix. The command line prints them as one line."""
 
 
 class UserError(ValueError):
-    """Something is wrong with the input, the settings or the surroundings."""
+    """Something is wrong with the input, the settings or the environment."""
 
 
 class BadImageError(UserError):

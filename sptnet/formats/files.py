@@ -27,7 +27,7 @@ def warn_skipped(path: Path, reason: str) -> None:
 
 
 def list_images(folder: Path, on_skip: OnSkip = warn_skipped) -> list[Path]:
-    """Return every file below a folder in name order, less clutter and sidecars.
+    """Return every file below a folder in name order, without system files and sidecars.
 
     The extension decides nothing else: the decoder says what is an image.
     `on_skip(path, reason)` is called for each unreadable subfolder and each link loop.
@@ -58,7 +58,7 @@ def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator
         return
     with os.scandir(folder) as scan:
         entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
-    described = {
+    sidecar_stems = {
         form
         for entry in entries
         if _split(entry.name)[1] not in _SIDECARS
@@ -69,7 +69,7 @@ def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator
         try:
             if entry.is_dir():
                 yield from _walk(folder / entry.name, ancestors | {real}, on_skip)
-            elif not (suffix in _SIDECARS and stem in described):
+            elif not (suffix in _SIDECARS and stem in sidecar_stems):
                 yield folder / entry.name
         except OSError as error:
             on_skip(folder / entry.name, error.strerror or str(error))

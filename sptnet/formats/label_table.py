@@ -41,7 +41,7 @@ def read_label_table(table: Path) -> Iterator[tuple[Path, str]]:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Read a file that a person saved or typed."""
+    """Read UTF-8 text, with or without a byte-order mark."""
     if path.stat().st_size > max_bytes:
         raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
     try:
