@@ -11,19 +11,22 @@ from typing import BinaryIO
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
-from sptnet.formats import colour
+from sptnet.formats import colour, deep_colour, jpeg
 from sptnet.formats.errors import BadImageError
 
 MAX_BYTES = 2**30
 MAX_PIXELS = 250_000_000
+MAX_PNG_METADATA_BYTES = 2**26
 # Pillow's other readers are little used, and one of them (EPS) runs an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 Pixels = NDArray[np.uint8]
 
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,7 +39,7 @@ _TO_UPRIGHT = {
 
 
 def decode(source: ImageSource, size: int) -> Pixels:
-    """Return the model's view of an image: its whole frame, as (size, size, 3) bytes."""
+    """Return the whole frame as uint8 RGB of shape (size, size, 3)."""
     return to_pixels(read_picture(source, size), size)
 
 
@@ -52,18 +55,21 @@ def read_picture(source: ImageSource, size: int) -> Image.Image:
             return _normalise(source, size)
         with open_encoded(source) as file:
             return _normalise(_load(file, size), size)
-    except BadImageError:
+    except BadImageError, ImportError:
         raise
     except UnidentifiedImageError as error:
         raise BadImageError("not an image in a supported format") from error
     except Image.DecompressionBombError as error:
         raise BadImageError(f"more than the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # Mangled files make decoders raise nearly anything.
+        if "MAX_TEXT" in str(error):
+            limit = f"{MAX_PNG_METADATA_BYTES:,} bytes of metadata"
+            raise BadImageError(f"more than the limit of {limit}") from error
         raise BadImageError(f"damaged image: {error or type(error).__name__}") from error
 
 
 def open_encoded(source: str | os.PathLike[str] | bytes) -> BinaryIO:
-    """Open an image's bytes, having checked that there are some, and not too many."""
+    """Open an encoded image of 1 to `MAX_BYTES` bytes."""
     if isinstance(source, bytes):
         _check_length(len(source))
         return io.BytesIO(source)
@@ -87,7 +93,8 @@ def _check_length(length: int) -> None:
 @cache
 def _set_up_pillow() -> None:
     pillow_heif.register_heif_opener()
-    colour.register_deep_lab()
+    # Editors leave several megabytes of XMP history, and Pillow's own limit is one.
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_PNG_METADATA_BYTES
     # Pillow's own limit lies below a 100-megapixel photo.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -96,15 +103,19 @@ def _set_up_pillow() -> None:
 
 
 def _load(file: BinaryIO, size: int) -> Image.Image:
+    is_tiff = file.read(4) in _TIFF_SIGNATURES
+    file.seek(0)
+    if is_tiff:
+        from sptnet.formats import tiff  # Its libraries are slow to import.
+
+        return tiff.load(file, MAX_PIXELS)
     image = Image.open(file, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    # Lossless JPEG, which has no quantisation tables, cannot be decoded at a reduced scale.
-    if getattr(image, "quantization", None):
-        image.draft(None, (size, size))
-    if colour.is_deep_lab(image):
-        return Image.frombytes("LAB", image.size, image.tobytes())
-    return colour.load_deep_colour(image, lambda: Image.open(file, formats=FORMATS))
+    if isinstance(image, JpegImageFile):
+        file.seek(0)
+        return jpeg.load(image, file.read(), size)
+    return deep_colour.load(image, file)
 
 
 def _normalise(image: Image.Image, size: int) -> Image.Image:

@@ -1,48 +1,19 @@
-import io
-import struct
 import subprocess
 import sys
-import zlib
 
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageOps
+from image_files import SIZE, difference, encode, png, scene
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from sptnet.formats.errors import BadImageError
-from sptnet.formats.images import MAX_BYTES, decode
+from sptnet.formats.images import MAX_BYTES, MAX_PNG_METADATA_BYTES, decode
 
-SIZE = 32
 pillow_heif.register_heif_opener()
-
-
-def scene():
-    """A smooth picture with no symmetry, which lossy formats keep well."""
-    rows, columns = np.indices((96, 128))
-    return Image.fromarray(np.dstack([rows * 2.6, columns * 2, 255 - rows - columns]).astype("u1"))
-
-
-def encode(image, kind, **options):
-    encoded = io.BytesIO()
-    image.save(encoded, kind, **options)
-    return encoded.getvalue()
-
-
-def difference(source, expected):
-    return np.abs(decode(source, SIZE).astype(int) - decode(expected, SIZE)).mean()
-
-
-def png(width, height, depth, colour_type, rows):
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + zlib.crc32(kind + data).to_bytes(4)
-
-    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    pixels = zlib.compress(b"".join(b"\0" + row for row in rows))
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-    )
 
 
 FORMS = [
@@ -136,6 +107,18 @@ def test_images_past_the_limits_are_refused_before_they_take_memory(tmp_path):
     (tmp_path / "vast.png").write_bytes(png(10**6, 10**6, 8, 2, [b""]))
     with (tmp_path / "long.png").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
+    forged = {
+        "vast.tif": {"ImageWidth": 10**6, "ImageLength": 10**6},
+        "bands.tif": {"ImageWidth": 10**4, "ImageLength": 10**4, "SamplesPerPixel": 500},
+        "tile.tif": {"TileWidth": 2**20, "TileLength": 2**20},
+    }
+    for name, tags in forged.items():
+        tifffile.imwrite(
+            tmp_path / name, np.zeros((16, 16), "u2"), tile=(16, 16), compression="zlib"
+        )
+        with tifffile.TiffFile(tmp_path / name, mode="r+") as tiff:
+            for tag, value in tags.items():
+                tiff.pages.first.tags[tag].overwrite(value)
     program = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
@@ -148,4 +131,28 @@ for path in sys.argv[1:]:
 """
     command = [sys.executable, "-c", program, *tmp_path.iterdir()]
     reasons = subprocess.check_output(command, text=True, env={"OPENBLAS_NUM_THREADS": "1"})
-    assert ["more than the limit" in reason for reason in reasons.splitlines()] == [True] * 3
+    assert ["more than the limit" in reason for reason in reasons.splitlines()] == [True] * 6
+
+
+def test_png_metadata_is_read_up_to_its_limit():
+    def with_metadata(length):
+        metadata = PngImagePlugin.PngInfo()
+        metadata.add_itxt("XML:com.adobe.xmp", " " * length, zip=True)
+        return encode(scene(), "PNG", pnginfo=metadata)
+
+    assert difference(with_metadata(5 * 2**20), scene()) == 0
+    with pytest.raises(BadImageError, match=r"limit of .* metadata"):
+        decode(with_metadata(MAX_PNG_METADATA_BYTES + 2**20), SIZE)
+
+
+def test_ordinary_images_do_not_load_the_tiff_libraries(tmp_path):
+    scene().save(tmp_path / "a.jpg")
+    scene().save(tmp_path / "a.png")
+    program = """
+import sys
+from sptnet.formats.images import decode
+shapes = [decode(path, 8).shape for path in sys.argv[1:]]
+print(shapes, {"tifffile", "imagecodecs"} & {*sys.modules})
+"""
+    command = [sys.executable, "-c", program, *tmp_path.iterdir()]
+    assert subprocess.check_output(command, text=True) == "[(8, 8, 3), (8, 8, 3)] set()\n"
