@@ -1,64 +1,151 @@
-"""Time training steps beside a plain eager implementation, and `fast` beside one embedding pass.
+"""What training costs, and what each of its parts adds. Prints JSON lines.
 
-python benchmarks/training.py IMAGES [--presets] [--set KEY=VALUE]...
+    python benchmarks/training.py steps IMAGES       a step, beside a plain eager implementation
+    python benchmarks/training.py preset IMAGES      `fast`, beside one embedding pass
+    python benchmarks/training.py ablation IMAGES    accuracy with and without each part
+
+IMAGES holds class folders. Each takes `--set KEY=VALUE`, as `sptnet-cli train` does.
 """
 
 import argparse
+import copy
 import json
 import tempfile
 import time
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
-from sptnet.discovery.scores import open_world_split
+import numpy as np
+import torch
+
+from sptnet.discovery.scores import open_world_split, score
 from sptnet.formats.datasets import Example, list_examples
+from sptnet.formats.images import decode
 from sptnet.training.backbone import load_encoder
 from sptnet.training.cache import Cache
-from sptnet.training.checks.rig import Rig
-from sptnet.training.checks.steps import timings
-from sptnet.training.features import Features, Images
+from sptnet.training.evaluation import stream_labels
+from sptnet.training.features import FeatureExtractor, ImageFiles
+from sptnet.training.gpu_check import STEP_KINDS, TrainerFactory, step_ms
+from sptnet.training.head import Head
+from sptnet.training.losses import loss_terms
 from sptnet.training.machine import Machine, choose_device, native_precision
 from sptnet.training.run import train_examples
-from sptnet.training.settings_file import gather_settings
+from sptnet.training.settings_file import gather_settings, with_assignments
+
+PROMPT_ARMS = {
+    "last block": ["preset=fast"],
+    "prompts, alternating": ["preset=full"],
+    "prompts, joint": ["preset=full", "alternation.k=0"],
+    "as long, without prompts": ["preset=full", "alternation.prompt_rate=0"],
+}
+LONG_TAIL_ARMS = {
+    "last block": ["preset=fast"],
+    "last block, no long-tail terms": ["preset=fast", "loss.alpha=0", "loss.beta=0"],
+}
 
 
-def time_fast(examples, settings, device, folder, clock):
-    """Both start without a cache. The run includes its judging and its report."""
-    started = clock()
-    encoder, images = load_encoder(settings).to(device), Images([path for path, _ in examples])
-    features = Features(encoder, native_precision(device), Cache(folder, 0))
+def plain_step(factory, schedule, device):
+    """Return the paper's step: eager float32 through the whole network, reading the loss each time.
+
+    Its views lie ready on the host, as if a loader always kept up. Prompts, head and loss are ours.
+    """
+    data, settings = factory.data, factory.settings
+    pixels = [decode(factory.images.paths[row], settings.image_size) for row in factory.rows]
+    images = factory.encoder.normalise(torch.from_numpy(np.stack(pixels))).contiguous()
+    encoder = copy.deepcopy(factory.encoder).to(device)
+    head = Head(data, settings.model.projection_width).to(device)
+    parts = (torch.nn.ModuleList([encoder.vit.blocks[-1], head]), encoder.prompts)
+    optimisers = [torch.optim.SGD(part.parameters(), lr=1e-4, momentum=0.9) for part in parts]
+    generator, numbers = torch.Generator().manual_seed(settings.seed), count()
+
+    def step():
+        for part, trainable in zip(parts, schedule.trainable(next(numbers)), strict=True):
+            part.requires_grad_(trainable)
+        indices = data.sample(settings.batch_size, None, generator)
+        features = encoder.vit(images[indices.flatten()].to(device) + encoder.prompt_image())
+        outputs = head(features.unflatten(0, (2, -1)))
+        groups, prior = data.groups[indices[0]].to(device), data.prior.to(device)
+        labels = torch.where(data.labelled[indices[0]].to(device), groups, -1)
+        loss = loss_terms(*outputs, labels, groups, prior, 0.05, settings.loss).sum()
+        loss.backward()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
+        return loss.item()
+
+    return step
+
+
+def steps(examples, settings, machine, folder, _):
+    device = machine.device
+    factory = TrainerFactory.build(examples, settings, device, folder)
+    for kind in STEP_KINDS:
+        trainer = factory.create(kind, device, native_precision(device))[0]
+        ours, schedule = step_ms(trainer.step, device), trainer.schedule
+        del trainer
+        plain = step_ms(plain_step(factory, schedule, device), device)
+        yield {"steps": kind, "plain_ms": plain, "ours_ms": ours, "ratio": plain / ours}
+
+
+def preset(examples, settings, machine, folder, _):
+    """Both start without a cache. The run includes its trial pass and its report."""
+    started, device = time.perf_counter(), machine.device
+    encoder, images = load_encoder(settings).to(device), ImageFiles([path for path, _ in examples])
+    features = FeatureExtractor(encoder, native_precision(device), Cache(folder, 0))
     features.outputs(images, list(images.digests))
-    once = clock() - started
+    once = time.perf_counter() - started
 
-    split = open_world_split([label for _, label in examples], settings.seed)
-    shown = [examples[row] for row in split.labelled]
-    shown += [Example(examples[row].path, None) for row in split.stream]
-    machine = Machine(device, cache_folder=folder / "cache")
-    started = clock()
+    shown, _ = split_examples(examples, settings.seed)
+    machine, started = replace(machine, cache_folder=folder), time.perf_counter()
     train_examples(shown, folder / "run", replace(settings, preset="fast"), machine=machine)
-    fast = clock() - started
-    return {"images": len(examples), "embed_s": once, "fast_s": fast, "ratio": fast / once}
+    fast = time.perf_counter() - started
+    yield {"images": len(examples), "embed_s": once, "fast_s": fast, "ratio": fast / once}
+
+
+def ablation(examples, settings, machine, folder, rho):
+    """Score each arm's last stage as a folder stream would, on the run's unlabelled images."""
+    shown, known = split_examples(examples, settings.seed, rho)
+    truth = {path.resolve(): label for path, label in examples}
+    for number, (arm, changes) in enumerate((LONG_TAIL_ARMS if rho else PROMPT_ARMS).items()):
+        chosen = with_assignments(settings, changes)
+        run = train_examples(shown, folder / str(number), chosen, machine=machine, report=False)
+        rows = [row for row, (_, label) in enumerate(run.examples) if label is None]
+        true = [truth[run.examples[row].path.resolve()] for row in rows]
+        baseline = {} if number else {"frozen": "frozen"}
+        for name, stage in (baseline | {arm: run.stages[-1]}).items():
+            start = run.fit(stage)
+            answers = stream_labels(start.catalog, start.samples, run.embeddings(stage)[rows])
+            scores = vars(score(true, answers, known))
+            yield {"arm": name, "rho": rho, **scores, "best": stage == run.best_stage}
+
+
+def split_examples(examples, seed, rho=None):
+    """Return the examples without the stream's labels, and the known classes."""
+    split = open_world_split([label for _, label in examples], seed, rho)
+    unlabelled = [Example(examples[row].path, None) for row in split.stream]
+    return [examples[row] for row in split.labelled] + unlabelled, split.known
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path, help="a folder of class folders")
-    parser.add_argument("--presets", action="store_true", help="time `fast` instead of steps")
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    commands = {command.__name__: command for command in (steps, preset, ablation)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("--rho", type=float, help="ablate the long-tail terms, on such a split")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
-    settings, device = gather_settings(None, {}, arguments.set), choose_device(arguments.device)
-    examples = [example for example in list_examples(arguments.images) if example.label]
-    clock = time.process_time if arguments.cpu_time else time.perf_counter
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.presets:
-            records = [time_fast(examples, settings, device, Path(scratch), clock)]
-        else:
-            records = timings(
-                Rig.build(examples, settings, device, Path(scratch)), device, 3, clock
-            )
-        for record in records:
+    options = parser.parse_args()
+    settings, machine = (
+        gather_settings(None, {}, options.set),
+        Machine(choose_device(options.device)),
+    )
+    examples = [example for example in list_examples(options.images) if example.label]
+    command = commands[options.command]
+    with tempfile.TemporaryDirectory() as folder:
+        for record in command(examples, settings, machine, Path(folder), options.rho):
             print(json.dumps(record), flush=True)
 
 

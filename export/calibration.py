@@ -1,4 +1,4 @@
-"""The values that reach each linear layer, which set the steps of its 8-bit inputs."""
+"""Activation ranges at the input of each linear layer, for static INT8 quantisation."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sptnet.export.network import build_probe
-from sptnet.export.weights import Weights
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import INPUT
-from sptnet.inference.drawings import drawings
 from sptnet.inference.session import open_network
+from sptnet.inference.synthetic import synthetic_images
 
-_DRAWINGS = 16
+from .network import build_with_taps
+from .weights import Weights
+
+_SYNTHETIC_IMAGES = 16
 
 
 class Range(NamedTuple):
-    """Of each input channel of a layer."""
+    """Statistics of a layer's input, each of shape (channels,)."""
 
     low: np.ndarray
     mean: np.ndarray
@@ -27,11 +28,11 @@ class Range(NamedTuple):
 def calibrate(weights: Weights, pictures: Iterable[Pixels]) -> Iterator[Range]:
     """Yield the ranges of the layers in order, for all blocks but the last.
 
-    A stream brings images unlike any seen in training, so drawings widen the ranges.
+    Synthetic images widen them, since a stream brings images unlike the training set.
     """
-    session = open_network(build_probe(weights))
+    session = open_network(build_with_taps(weights))
     seen = []
-    for pixels in chain(pictures, drawings(_DRAWINGS, weights.image_size)):
+    for pixels in chain(pictures, synthetic_images(_SYNTHETIC_IMAGES, weights.image_size)):
         _, *inputs = session.run(None, {INPUT: pixels[None]})
         seen.append([(rows.min(axis=0), rows.mean(axis=0), rows.max(axis=0)) for rows in inputs])
     for layer in zip(*seen, strict=True):

@@ -6,12 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sptnet.export import sampling
-from sptnet.export.choice import choose
-from sptnet.export.folding import fold
-from sptnet.export.network import build_network
-from sptnet.export.parity import check_parity, fits_half
-from sptnet.export.variants import Variant, read_pixels
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, require_unused
 from sptnet.formats.model_folder import (
@@ -23,6 +17,13 @@ from sptnet.formats.model_folder import (
     ModelFolder,
 )
 from sptnet.training.run_folder import RunFolder
+
+from . import sampling
+from .folding import fold
+from .network import build_network
+from .parity import check_parity, fits_half
+from .selection import select_variant
+from .variants import Variant, read_pixels
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +43,12 @@ def export(
     present = [paths[row] for row in rows if paths[row].is_file()]
     if not present:
         raise UserError(f"The images that {source.path} was trained on are gone. Put them back.")
-    probes = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
+    checked = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
     plain = Variant(fold(encoder))
-    error = check_parity(plain.network, encoder, read_pixels(probes, encoder.image_size))
+    error = check_parity(plain.network, encoder, read_pixels(checked, encoder.image_size))
     log.info("ONNX Runtime agrees with torch to %.0e", error)
 
-    chosen, table = (plain, []) if exact else choose(plain, source, stage, rows)
+    chosen, table = (plain, []) if exact else select_variant(plain, source, stage, rows)
     if chosen is plain:
         rows, embeddings = np.arange(len(paths)), source.embeddings(stage)
     else:
@@ -61,7 +62,7 @@ def export(
         SAMPLES: start.samples.to_bytes(),
         ORIGINS: json.dumps(origins).encode(),
     }
-    half = not exact and fits_half(chosen.weights, read_pixels(probes, chosen.weights.image_size))
+    half = not exact and fits_half(chosen.weights, read_pixels(checked, chosen.weights.image_size))
     # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.
     if half or chosen is not plain:
         files[GPU_NETWORK] = build_network(chosen.weights, half)

@@ -8,10 +8,11 @@ from timm.layers import Mlp
 from timm.layers.activations import GELU, GELUTanh, QuickGELU
 from torch import nn
 
-from sptnet.export.weights import Activation, Block, Cues, Linear, Norm, Weights
 from sptnet.formats.errors import UserError
 from sptnet.training.cues import EPSILON
 from sptnet.training.encoder import Encoder
+
+from .weights import Activation, Block, Cues, Linear, Norm, Weights
 
 _ACTIVATIONS: dict[type, Activation] = {
     nn.GELU: "gelu",
@@ -25,8 +26,7 @@ _ACTIVATIONS: dict[type, Activation] = {
 def fold(encoder: Encoder) -> Weights:
     """Fold normalisation and prompts into the first layer, and LayerScale into the blocks.
 
-    Patch embedding is linear, so an image's tokens are those of a black image, prompts and all,
-    plus a multiple of its pixels.
+    Patch embedding is linear: tokens(x) = tokens(prompted black image) + x @ weight / (255 * std).
     """
     vit = encoder.vit
     mean, std = encoder.mean.reshape(1, 3, 1, 1), encoder.std.reshape(1, 3, 1, 1)

@@ -20,20 +20,13 @@ class Graph:
         self._constants: list[onnx.TensorProto] = []
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
-        return self.op_with_outputs(kind, 1, *inputs, **attributes)[0]
+        name, names = f"{kind}_{len(self._nodes)}", [self._name(value) for value in inputs]
+        self._nodes.append(helper.make_node(kind, names, [f"{name}.0"], name, **attributes))
+        return f"{name}.0"
 
     def runtime_op(self, kind: str, *inputs: Value) -> str:
         """Add an operator that only ONNX Runtime has."""
         return self.op(kind, *inputs, domain=_RUNTIME_DOMAIN)
-
-    def op_with_outputs(
-        self, kind: str, count: int, *inputs: Value, **attributes: Any
-    ) -> list[str]:
-        name = f"{kind}_{len(self._nodes)}"
-        outputs = [f"{name}.{place}" for place in range(count)]
-        names = [self._name(value) for value in inputs]
-        self._nodes.append(helper.make_node(kind, names, outputs, name, **attributes))
-        return outputs
 
     def cast(self, value: Value, dtype: type[np.generic]) -> str:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

@@ -1,23 +1,24 @@
-"""The ONNX network: bytes of pixels in, the embedding out."""
+"""The ONNX network: uint8 (batch, size, size, 3) in, float32 (batch, dim + cues) out."""
 
 from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from sptnet.export.graph import Graph
-from sptnet.export.weights import Block, Cues, IntegerLinear, Linear, Norm, Weights
 from sptnet.formats.model_folder import INPUT, OUTPUT
+
+from .graph import Graph
+from .weights import Block, Cues, IntegerLinear, Linear, Norm, Weights
 
 
 def build_network(weights: Weights, half: bool = False) -> bytes:
     """With `half`, the blocks multiply in fp16. Norms and the residual stream stay in fp32."""
-    return _Network(weights, half).build(probed=False)
+    return _Network(weights, half).build(tapped=False)
 
 
-def build_probe(weights: Weights) -> bytes:
-    """After the embedding, it gives the input of each linear layer of all blocks but the last."""
-    return _Network(weights, half=False).build(probed=True)
+def build_with_taps(weights: Weights) -> bytes:
+    """Also output the input of each linear layer of all blocks but the last."""
+    return _Network(weights, half=False).build(tapped=True)
 
 
 class _Network:
@@ -34,34 +35,34 @@ class _Network:
         self.by_image = [-1, len(weights.prefix) + weights.grid**2, weights.dim]
         self.layer_inputs: list[str] = []
 
-    def build(self, probed: bool) -> bytes:
+    def build(self, tapped: bool) -> bytes:
         weights = self.weights
         tokens = self._tokens()
         if weights.first_norm:
             tokens = self._norm(tokens, weights.first_norm)
-        passed = [tokens]
+        hidden_states = [tokens]
         for block in weights.blocks[:-1]:
-            passed.append(tokens := self._mlp(self._attention(tokens, block), block))
-        probes = self.layer_inputs.copy() if probed else []
-        self.half = False  # What remains is cheap.
+            hidden_states.append(tokens := self._mlp(self._attention(tokens, block), block))
+        taps = self.layer_inputs.copy() if tapped else []
+        self.half = False  # The last block sees one token, so fp32 is cheap.
         last = weights.blocks[-1]
         cls = self._mlp(self._cls_attention(tokens, last), last)
         embedding, width = self._norm(cls, weights.final_norm), weights.dim
         if cues := weights.cues:
-            embedding = self.op("Concat", embedding, self._cues(passed, cues), axis=1)
+            embedding = self.op("Concat", embedding, self._cues(hidden_states, cues), axis=1)
             width += cues.weight.shape[1]
         self.graph.rename(embedding, OUTPUT)
         size, describe = weights.image_size, helper.make_tensor_value_info
         return self.graph.to_model(
             describe(INPUT, TensorProto.UINT8, ["batch", size, size, 3]),
             [describe(OUTPUT, TensorProto.FLOAT, ["batch", width])]
-            + [describe(name, TensorProto.FLOAT, None) for name in probes],
+            + [describe(name, TensorProto.FLOAT, None) for name in taps],
         )
 
     def _tokens(self) -> str:
         weights, op = self.weights, self.op
         grid, side, dim = weights.grid, weights.patch_size, weights.dim
-        # The cast comes first because TensorRT does nothing else with bytes.
+        # The cast comes first because TensorRT supports no other operator on uint8.
         pixels = INPUT if weights.integer_patch else self.graph.cast(INPUT, np.float32)
         rows = op("Reshape", pixels, [0, grid, side, grid, side * 3])
         patches = op("Reshape", op("Transpose", rows, perm=[0, 1, 3, 2, 4]), [0, grid**2, -1])
@@ -69,24 +70,23 @@ class _Network:
             tokens = self._multiply(patches, weights.integer_patch)
         else:
             tokens = op("MatMul", patches, weights.patch.reshape(-1, dim))
-        # Zeros make room for the prefix, which then arrives with the positions.
+        # Zero rows for the prefix tokens, which are then added with the positions.
         padded = op("Pad", tokens, [0, len(weights.prefix), 0, 0, 0, 0])
         constants = np.vstack([weights.prefix, weights.positions.reshape(-1, dim)])
         return op("Reshape", op("Add", padded, constants), [-1, dim])
 
     def _attention(self, tokens: str, block: Block) -> str:
         op, heads, dim = self.op, self.weights.heads, self.weights.dim
-        normed = self._prepare(self._narrow(self._norm(tokens, block.attention_norm)), block.qkv)
+        normed = self._quantise_input(
+            self._to_half(self._norm(tokens, block.attention_norm)), block.qkv
+        )
         layers = (block.qkv.columns(slice(start, start + dim)) for start in (0, dim, 2 * dim))
         parts = [op("Reshape", self._multiply(normed, layer), self.by_image) for layer in layers]
         mixed = op("Attention", *parts, q_num_heads=heads, kv_num_heads=heads)
         return self._add(tokens, self._linear(op("Reshape", mixed, [-1, dim]), block.attention_out))
 
     def _cls_attention(self, tokens: str, block: Block) -> str:
-        """Attend from the CLS token alone, with no weight matrix applied to the other tokens.
-
-        Its query goes back through the key weights, and the value weights follow the pooling.
-        """
+        """Attention for the CLS token alone, as in `sptnet.training.last_block`."""
         op, heads, dim = self.op, self.weights.heads, self.weights.dim
         to_query, to_key, to_value = np.split(block.qkv.weight, 3, axis=1)
         query_bias, _, value_bias = np.split(block.qkv.bias, 3)  # Softmax ignores the key bias.
@@ -94,28 +94,28 @@ class _Network:
         normed = self._norm(tokens, block.attention_norm)
         cls, normed_cls = (op("Gather", rows, np.int64(0), axis=1) for rows in (tokens, normed))
         query = self._linear(normed_cls, Linear(to_query, query_bias))
-        probes = self._per_head(
+        projected = self._per_head(
             op("Reshape", query, [0, heads, -1]),
             to_key.T.reshape(heads, -1, dim) * (dim / heads) ** -0.5,
         )
-        scores = op("MatMul", probes, op("Transpose", normed, perm=[0, 2, 1]))
+        scores = op("MatMul", projected, op("Transpose", normed, perm=[0, 2, 1]))
         pooled = op("MatMul", op("Softmax", scores), normed)
         values = self._per_head(pooled, to_value.reshape(dim, heads, -1).transpose(1, 0, 2))
         mixed = op("Add", op("Reshape", values, [0, dim]), value_bias)
         return op("Add", cls, self._linear(mixed, block.attention_out))
 
-    def _cues(self, passed: list[str], cues: Cues) -> str:
-        """`passed` holds the tokens after each number of blocks."""
+    def _cues(self, hidden_states: list[str], cues: Cues) -> str:
+        """`hidden_states` holds the tokens after each number of blocks."""
         op, prefix, patches = self.op, len(self.weights.prefix), self.weights.grid**2
         *centres, cls_centre = cues.centre.reshape(-1, self.weights.dim)
         shares = (np.arange(prefix + patches)[None] >= prefix) / np.float32(patches)
         parts = []
         for depth, centre in zip(cues.depths, centres, strict=True):
             # The norm's shift does the centring.
-            normed = self._norm(passed[depth], replace(cues.norm, shift=-centre))
+            normed = self._norm(hidden_states[depth], replace(cues.norm, shift=-centre))
             mean = op("MatMul", shares, op("Reshape", normed, self.by_image))
             parts.append(op("Reshape", mean, [-1, self.weights.dim]))
-        cls = op("Gather", op("Reshape", passed[-1], self.by_image), np.int64(0), axis=1)
+        cls = op("Gather", op("Reshape", hidden_states[-1], self.by_image), np.int64(0), axis=1)
         return op("MatMul", op("Concat", *parts, op("Sub", cls, cls_centre), axis=1), cues.weight)
 
     def _per_head(self, rows: str, matrices: np.ndarray) -> str:
@@ -124,7 +124,7 @@ class _Network:
         return self.op("Transpose", product, perm=[1, 0, 2])
 
     def _mlp(self, tokens: str, block: Block) -> str:
-        hidden = self._linear(self._narrow(self._norm(tokens, block.mlp_norm)), block.mlp_in)
+        hidden = self._linear(self._to_half(self._norm(tokens, block.mlp_norm)), block.mlp_in)
         return self._add(tokens, self._linear(self._activate(hidden), block.mlp_out))
 
     def _activate(self, rows: str) -> str:
@@ -137,9 +137,9 @@ class _Network:
         return self.op("LayerNormalization", tokens, norm.gain, norm.shift, epsilon=norm.epsilon)
 
     def _linear(self, rows: str, layer: Linear) -> str:
-        return self._multiply(self._prepare(rows, layer), layer)
+        return self._multiply(self._quantise_input(rows, layer), layer)
 
-    def _prepare(self, rows: str, layer: Linear) -> str:
+    def _quantise_input(self, rows: str, layer: Linear) -> str:
         self.layer_inputs.append(rows)
         if not isinstance(layer, IntegerLinear):
             return rows
@@ -157,7 +157,7 @@ class _Network:
             "MatMulIntegerToFloat", rows, layer.weight, *scales, *zero_points, layer.bias
         )
 
-    def _narrow(self, rows: str) -> str:
+    def _to_half(self, rows: str) -> str:
         return self.graph.cast(rows, np.float16) if self.half else rows
 
     def _add(self, tokens: str, update: str) -> str:

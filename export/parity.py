@@ -1,15 +1,16 @@
-"""Export's check of itself: from image files, ONNX Runtime must agree with torch."""
+"""Checks that the ONNX networks give the embeddings that torch does."""
 
 import numpy as np
 import torch
 
-from sptnet.export.network import build_network, build_probe
-from sptnet.export.weights import Weights
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import INPUT
 from sptnet.inference.session import open_network, relative_errors
 from sptnet.training.encoder import Encoder
+
+from .network import build_network, build_with_taps
+from .weights import Weights
 
 TOLERANCE = 1e-3
 _HALF_TOLERANCE = 2e-2
@@ -30,11 +31,11 @@ def check_parity(network: bytes, encoder: Encoder, pixels: Pixels) -> float:
 
 
 def fits_half(weights: Weights, pixels: Pixels) -> bool:
-    """Say whether the fp16 network gives the same embeddings, with room to spare in every layer.
+    """Say whether the fp16 network gives the same embeddings, with headroom in every layer.
 
-    A CPU does some of fp16's work in fp32, so the values' sizes are checked apart.
+    ONNX Runtime's CPU kernels compute partly in fp32, so magnitudes are checked separately.
     """
-    expected, *inputs = _run(build_probe(weights), pixels)
+    expected, *inputs = _run(build_with_taps(weights), pixels)
     layers = (
         layer
         for block in weights.blocks[:-1]

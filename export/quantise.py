@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sptnet.export.calibration import Range
-from sptnet.export.weights import Block, IntegerLinear, Linear, Norm, Weights
+from .calibration import Range
+from .weights import Block, IntegerLinear, Linear, Norm, Weights
 
 # Rounding a little more coarsely costs far less than clipping one of a ViT's huge activations.
 _HEADROOM = 1.1
 # Without VNNI, x86 adds two neighbouring products in 16 bits, which hold 255 x 128 and no more.
 _PAIR_LIMIT = 128
-_EVEN_REACH = 4
+_MAX_OUTLIER_RATIO = 4
 
 
 def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
@@ -24,7 +24,7 @@ def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
 
 
 def _patch(patch: np.ndarray) -> IntegerLinear:
-    """Each pixel's rounding error is carried to the next, so that flat colour adds none."""
+    """Quantise with error diffusion along the pixels, so that flat colour adds no error."""
     weight = patch.reshape(-1, patch.shape[-1])
     scale = _scale(weight)
     sums = np.rint((weight / scale).reshape(-1, 3, len(scale)).cumsum(axis=0))
@@ -34,7 +34,7 @@ def _patch(patch: np.ndarray) -> IntegerLinear:
 
 
 def _block(block: Block, ranges: Iterator[Range]) -> Block:
-    """Each layer's input is shifted and scaled by the layer before, where that is linear."""
+    """Each layer's input gain and shift are folded into the layer before, where that is linear."""
     to_qkv, to_attention_out, to_mlp_in, to_mlp_out = (next(ranges) for _ in range(4))
 
     # Attention averages the values, so their gain and shift pass through it.
@@ -49,51 +49,52 @@ def _block(block: Block, ranges: Iterator[Range]) -> Block:
     return Block(attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out)
 
 
-def _after_norm(norm: Norm, layer: Linear, seen: Range) -> tuple[Norm, IntegerLinear]:
-    gain, shift, rounded = _centred(layer, seen)
-    return Norm(norm.gain * gain, norm.shift * gain + shift, norm.epsilon), rounded
+def _after_norm(norm: Norm, layer: Linear, stats: Range) -> tuple[Norm, IntegerLinear]:
+    gain, shift, quantised = _centred(layer, stats)
+    return Norm(norm.gain * gain, norm.shift * gain + shift, norm.epsilon), quantised
 
 
-def _centred(layer: Linear, seen: Range) -> tuple[np.ndarray, np.ndarray, IntegerLinear]:
-    """Return the gain and the shift that the input needs, and the layer that takes it then."""
-    gain = 127 / _limits(layer, (seen.high - seen.low) / 2)
-    shift = -gain * (seen.high + seen.low) / 2
-    return gain, shift, _round(layer, seen, gain, shift, zero_point=128)
+def _centred(layer: Linear, stats: Range) -> tuple[np.ndarray, np.ndarray, IntegerLinear]:
+    """Return the input's gain and shift into [-127, 127], and the layer quantised for them."""
+    gain = 127 / _limits(layer, (stats.high - stats.low) / 2)
+    shift = -gain * (stats.high + stats.low) / 2
+    return gain, shift, _round(layer, stats, gain, shift, zero_point=128)
 
 
-def _after_activation(layer: Linear, seen: Range) -> IntegerLinear:
-    # A neuron that stayed silent may fire for a new class, so it gets the room of a typical one.
-    reach = np.maximum(seen.high, max(np.median(seen.high), 0.1))
-    # Where no neuron stands out, one gain for all is as exact, and saves a pass over the table.
-    even = reach.max() <= _EVEN_REACH * np.median(seen.high)
-    limits = np.full_like(reach, _HEADROOM * reach.max()) if even else _limits(layer, reach)
-    dip = max(-seen.low.min(), 0)
-    zero_point = int(np.ceil(255 * dip / (limits.min() + dip)))
+def _after_activation(layer: Linear, stats: Range) -> IntegerLinear:
+    # A channel unused in calibration may be active for a new class: it gets the median range.
+    magnitude = np.maximum(stats.high, max(np.median(stats.high), 0.1))
+    # Without outlier channels, a per-tensor gain is as exact and saves a multiplication.
+    per_tensor = magnitude.max() <= _MAX_OUTLIER_RATIO * np.median(stats.high)
+    limits = (
+        np.full_like(magnitude, _HEADROOM * magnitude.max())
+        if per_tensor
+        else _limits(layer, magnitude)
+    )
+    negative = max(-stats.low.min(), 0)
+    zero_point = int(np.ceil(255 * negative / (limits.min() + negative)))
     gain = (255 - zero_point) / limits
-    return replace(_round(layer, seen, gain, np.zeros_like(gain), zero_point), gain=gain)
+    return replace(_round(layer, stats, gain, np.zeros_like(gain), zero_point), gain=gain)
 
 
-def _limits(layer: Linear, reach: np.ndarray) -> np.ndarray:
-    """Return how far each channel may go, sharing the rounding error with the weights.
-
-    This is SmoothQuant (Xiao et al., 2023) at a strength of one half.
-    """
-    reach = np.maximum(reach, 1e-3 * reach.mean() + 1e-12)
+def _limits(layer: Linear, magnitude: np.ndarray) -> np.ndarray:
+    """Return each channel's clipping limit: SmoothQuant (Xiao et al., 2023) with alpha = 0.5."""
+    magnitude = np.maximum(magnitude, 1e-3 * magnitude.mean() + 1e-12)
     relative = layer.weight / (np.linalg.norm(layer.weight, axis=0) + 1e-30)
     influence = np.linalg.norm(relative, axis=1)
-    limits = np.sqrt(reach / (influence + 1e-3 * influence.mean() + 1e-12))
-    return _HEADROOM * limits * (reach / limits).max()
+    limits = np.sqrt(magnitude / (influence + 1e-3 * influence.mean() + 1e-12))
+    return _HEADROOM * limits * (magnitude / limits).max()
 
 
 def _round(
-    layer: Linear, seen: Range, gain: np.ndarray, shift: np.ndarray, zero_point: int
+    layer: Linear, stats: Range, gain: np.ndarray, shift: np.ndarray, zero_point: int
 ) -> IntegerLinear:
     weight = layer.weight / gain[:, None]
-    output = seen.mean @ layer.weight + layer.bias
+    output = stats.mean @ layer.weight + layer.bias
     scale = _scale(weight)
     integers = np.rint(weight / scale)
-    # The bias makes up for the rounding, so that the mean input gives the right output.
-    bias = output - (seen.mean * gain + shift) @ integers * scale
+    # Bias correction: the mean input gives the exact output.
+    bias = output - (stats.mean * gain + shift) @ integers * scale
     return IntegerLinear(integers.astype(np.int8), bias, scale, zero_point)
 
 

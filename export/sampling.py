@@ -1,4 +1,4 @@
-"""Which of a run's images export embeds, so that its time has a bound."""
+"""Bounded samples of a run's images, for export to embed."""
 
 from collections.abc import Sequence
 
@@ -6,25 +6,25 @@ import numpy as np
 
 from sptnet.discovery.vectors import rank_in_group
 
-_FEWEST_OF_A_CLASS = 16
+_MIN_CLASS_SIZE = 16
 
 
-def for_catalog(labels: Sequence[str | None], most: int) -> np.ndarray:
+def for_catalog(labels: Sequence[str | None], limit: int) -> np.ndarray:
     """Return the same share of every class and of the unlabelled rows, and all of a rare class."""
     groups, ranks = _shuffled_ranks(labels)
-    quotas = np.maximum(np.bincount(groups) * most / len(labels), _FEWEST_OF_A_CLASS)
+    quotas = np.maximum(np.bincount(groups) * limit / len(labels), _MIN_CLASS_SIZE)
     return np.flatnonzero(ranks < quotas[groups])
 
 
-def for_trials(labels: Sequence[str | None], preferred: np.ndarray, most: int) -> np.ndarray:
-    """Return labelled rows. Large classes are thinned first, and then whole classes left out."""
+def for_evaluation(labels: Sequence[str | None], preferred: np.ndarray, limit: int) -> np.ndarray:
+    """Return up to `limit` labelled rows. Large classes are subsampled, then classes dropped."""
     rows = np.flatnonzero([label is not None for label in labels])
-    if len(rows) <= most:
+    if len(rows) <= limit:
         return rows
     groups, ranks = _shuffled_ranks([labels[row] for row in rows.tolist()], preferred[rows])
-    thinned = ranks < max(np.sort(ranks)[most], _FEWEST_OF_A_CLASS)
+    thinned = ranks < max(np.sort(ranks)[limit], _MIN_CLASS_SIZE)
     order = np.random.default_rng(0).permutation(groups.max() + 1)
-    fitting = order[np.bincount(groups[thinned])[order].cumsum() <= most]
+    fitting = order[np.bincount(groups[thinned])[order].cumsum() <= limit]
     return rows[thinned & np.isin(groups, fitting)]
 
 

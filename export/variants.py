@@ -1,4 +1,4 @@
-"""The networks that export can choose from: INT8, on fewer and fewer pixels."""
+"""The candidate networks: INT8, at decreasing image sizes."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -10,10 +10,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sptnet.export.calibration import calibrate
-from sptnet.export.network import build_network
-from sptnet.export.quantise import quantise
-from sptnet.export.weights import Weights
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.images import Pixels, read_picture, to_pixels
@@ -21,21 +17,25 @@ from sptnet.formats.model_folder import INPUT, OUTPUT
 from sptnet.formats.progress import progress
 from sptnet.inference.session import open_network, relative_errors
 
+from .calibration import calibrate
+from .network import build_network
+from .quantise import quantise
+from .weights import Weights
+
 # Shares of the trained side. Known classes cannot show how much detail a new class will need,
 # so the second list is only for pictures so small that they lose none.
 _SIDES = (16 / 16, 15 / 16, 14 / 16, 13 / 16, 12 / 16)
 _SIDES_FOR_SMALL_PICTURES = (10 / 16, 8 / 16)
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 8
-_MOST_ROUNDING_ERROR = 0.1
+_MAX_QUANTISATION_ERROR = 0.1
 
 
 class Variant:
-    def __init__(self, weights: Weights, rounded: Weights | None = None) -> None:
-        self.weights = weights
-        """In fp32, even if the network is `rounded` to INT8."""
-        self.name = f"{'INT8' if rounded else 'fp32'}, {weights.image_size} px"
-        self.network = build_network(rounded or weights)
+    def __init__(self, weights: Weights, quantised: Weights | None = None) -> None:
+        self.weights = weights  # In fp32, even if the network is quantised.
+        self.name = f"{'INT8' if quantised else 'fp32'}, {weights.image_size} px"
+        self.network = build_network(quantised or weights)
         self._session = open_network(self.network)
         self._embedded: dict[Path, np.ndarray] = {}
 
@@ -55,7 +55,7 @@ class Variant:
 
     @cached_property
     def images_per_second(self) -> float:
-        """On one core, whatever else the machine is doing."""
+        """On one core, by thread CPU time."""
         grey = np.full((self.weights.image_size, self.weights.image_size, 3), 128, np.uint8)
         seconds = []
         for _ in range(8):
@@ -72,26 +72,26 @@ def faster_variants(exact: Variant, paths: Sequence[Path]) -> Iterator[Variant]:
     """Yield variants from the slowest to the fastest, calibrated on some of the images."""
     weights, size = exact.weights, exact.weights.image_size
     chosen = np.random.default_rng(0).permutation(len(paths))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
-    pictures = [_read(paths[row], size) for row in chosen]
+    pictures = [_read(paths[row], size) for row in chosen.tolist()]
     pixels = [to_pixels(picture, size) for picture in pictures]
-    rounded = _rounded(exact, pixels[_CHECK_IMAGES:], pixels[:_CHECK_IMAGES])
+    quantised = _quantised(exact, pixels[_CHECK_IMAGES:], pixels[:_CHECK_IMAGES])
     longest = max(max(picture.size) for picture in pictures)
     sides = [*_SIDES, *(side for side in _SIDES_FOR_SMALL_PICTURES if side * size >= longest)]
     for grid in sorted({max(1, round(side * weights.grid)) for side in sides}, reverse=True):
-        yield Variant(weights.with_grid(grid), rounded.with_grid(grid))
+        yield Variant(weights.with_grid(grid), quantised.with_grid(grid))
 
 
-def _rounded(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
-    """On flat, faint pictures the first block makes most of the error, and is then spared."""
+def _quantised(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
+    """If the error is large, as on flat, faint images, the first block is kept in fp32."""
     weights = exact.weights
-    rounded = quantise(weights, calibrate(weights, calibration))
+    quantised = quantise(weights, calibrate(weights, calibration))
     found, expected = (
         np.stack([variant.run(pixels) for pixels in check])
-        for variant in (Variant(weights, rounded), exact)
+        for variant in (Variant(weights, quantised), exact)
     )
-    if relative_errors(found, expected).mean() <= _MOST_ROUNDING_ERROR:
-        return rounded
-    return replace(rounded, blocks=(weights.blocks[0], *rounded.blocks[1:]), integer_patch=None)
+    if relative_errors(found, expected).mean() <= _MAX_QUANTISATION_ERROR:
+        return quantised
+    return replace(quantised, blocks=(weights.blocks[0], *quantised.blocks[1:]), integer_patch=None)
 
 
 def read_pixels(paths: Sequence[Path], size: int) -> Pixels:

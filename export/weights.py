@@ -1,4 +1,4 @@
-"""A vision transformer as plain arrays, with everything constant already multiplied out."""
+"""A vision transformer as plain arrays, with its constants folded."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -26,9 +26,7 @@ class IntegerLinear(Linear):
 
     scale: np.ndarray
     zero_point: int
-    """The byte that stands for an input of zero."""
-    gain: np.ndarray | None = None
-    """None where the layer before has applied it already."""
+    gain: np.ndarray | None = None  # None if it is folded into the layer before.
 
     def columns(self, part: slice) -> Self:
         return replace(super().columns(part), scale=self.scale[part])
@@ -63,20 +61,16 @@ class Cues:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    patch: np.ndarray
-    """(patch, patch, 3, dim), for pixels from 0 to 255."""
-    positions: np.ndarray
-    """(grid, grid, dim): position embedding, patch bias, normalisation and prompts, summed."""
-    prefix: np.ndarray
-    """(count, dim): the CLS token, then any registers."""
+    patch: np.ndarray  # (patch, patch, 3, dim), for pixels from 0 to 255
+    positions: np.ndarray  # (grid, grid, dim): position embedding + patch bias + mean + prompts
+    prefix: np.ndarray  # (count, dim): the CLS token, then any registers
     first_norm: Norm | None
     blocks: tuple[Block, ...]
     final_norm: Norm
     heads: int
     activation: Activation
     cues: Cues | None
-    integer_patch: IntegerLinear | None = None
-    """Takes the place of `patch`. Pixels are bytes already, so they need no rounding."""
+    integer_patch: IntegerLinear | None = None  # Replaces `patch`, and takes the uint8 pixels.
 
     @property
     def patch_size(self) -> int:

@@ -22,14 +22,14 @@ from sptnet.training.machine import Machine
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import FROZEN, RunFolder
 from sptnet.training.settings import TrainSettings
-from sptnet.training.trial import Trial
+from sptnet.training.validation import Holdout
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DESCRIPTION = "retraining.json"
 IMAGES, RUN, MODEL = "images", "run", "model"
-_LEAST_TO_COMPARE = 20
+_MIN_COMPARED_IMAGES = 20
 
 
 class Comparison(NamedTuple):
@@ -41,7 +41,7 @@ class Comparison(NamedTuple):
 def original_run(model: ModelFolder, run: Path | None) -> RunFolder:
     path = run or Path(model.about.get("run", ""))
     if run is None and not (model.about.get("run") and path.is_dir()):
-        raise UserError(f"The run that {model.path} came from is gone. Give its place with --run.")
+        raise UserError(f"The run that {model.path} came from is gone. Give its path with --run.")
     return RunFolder.open(path)
 
 
@@ -57,7 +57,7 @@ def retrain(
     """Write out/images, out/run and out/model, or resume. Return both models' held-out scores."""
     out = out.absolute()
     if not (out / DESCRIPTION).exists():
-        _gather(model, original, state, out)
+        _write_training_set(model, original, state, out)
     fields = read_description(out / DESCRIPTION, FORMAT_VERSION, "retraining")
     if fields["model"] != model.id:
         raise UserError(f"{out} retrains model {fields['model']}. Choose another --out.")
@@ -69,8 +69,8 @@ def retrain(
         return _compare(view, model, original, new, run)
 
 
-def _gather(model: ModelFolder, original: RunFolder, state: Path, out: Path) -> None:
-    """Fix the training set now, so that a resumed run does not see the stream move on."""
+def _write_training_set(model: ModelFolder, original: RunFolder, state: Path, out: Path) -> None:
+    """Snapshot the training set, so that a resumed run is unaffected by the live stream."""
     with StateView.open(state) as view, new_folder(out) as scratch:
         view.require_model(model)
         examples = _original_examples(view, model, original.examples)
@@ -96,7 +96,7 @@ def _gather(model: ModelFolder, original: RunFolder, state: Path, out: Path) -> 
 def _original_examples(
     view: StateView, model: ModelFolder, examples: Sequence[Example]
 ) -> list[Example]:
-    """Return the earlier training set under today's names, less what the state holds itself."""
+    """Return the earlier examples under their current class names, less those in the state."""
     ids = view.ids_of_labels(model, model)
     kept = [
         Example(path, view.catalog.info(ids[label]).name if label in ids else label)
@@ -112,25 +112,25 @@ def _original_examples(
 def _compare(
     view: StateView, model: ModelFolder, original: RunFolder, new: ModelFolder, run: RunFolder
 ) -> Comparison | None:
-    """Fit both models' embeddings to the same labels, and judge on those that neither has seen."""
+    """Fit both models' embeddings to the same labels, and score on images held out from both."""
     view.require_model(model)
     rows = view.rows_of_files(model)
-    taught = ~original.held_out & (model.about["stage"] != FROZEN)
-    trained_on = {path for path, _ in compress(original.examples, taught)}
-    told: Mapping[Path, tuple[str | None, bool]] = {
+    trained = ~original.held_out & (model.about["stage"] != FROZEN)
+    trained_on = {path for path, _ in compress(original.examples, trained)}
+    label_and_split: Mapping[Path, tuple[str | None, bool]] = {
         path: (label, bool(out) and path not in trained_on)
         for (path, label), out in zip(run.examples, run.held_out, strict=True)
     }
     samples, files = starting_samples(new), starting_images(new)
     pairs = [
-        (row, place, *told[files[key]])
-        for place, key in enumerate(samples.keys.tolist())
+        (row, index, *label_and_split[files[key]])
+        for index, key in enumerate(samples.keys.tolist())
         if (row := view.digests.get(digest_in_name(files[key]), rows.get(files[key]))) is not None
     ]
-    if sum(held_out for *_, held_out in pairs) < _LEAST_TO_COMPARE:
+    if sum(held_out for *_, held_out in pairs) < _MIN_COMPARED_IMAGES:
         return None
     in_state, in_new, labels, held_out = map(list, zip(*pairs, strict=True))
-    trial = Trial(labels, np.array(held_out))
+    holdout = Holdout(labels, np.array(held_out))
     original_class = np.isin(
         [*map(str, labels)], [info.name for info in view.catalog.classes if info.known]
     )
@@ -138,9 +138,9 @@ def _compare(
     spaces = {"current": view.samples.embeddings[in_state], "new": samples.embeddings[in_new]}
     recalls = {}
     for name, embeddings in spaces.items():
-        found = fit(embeddings, trial.shown, run.settings.discovery)
+        found = fit(embeddings, holdout.train_labels, run.settings.discovery)
         recalls[name] = {
-            part: Trial(labels, trial.held_out & rows).judge(found)["all"]
+            part: Holdout(labels, holdout.held_out & rows).score(found)["all"]
             for part, rows in parts.items()
         }
     return Comparison(sum(held_out), recalls)

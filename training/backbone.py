@@ -9,8 +9,9 @@ from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_
 from torch import nn
 
 from sptnet.formats.errors import UserError
-from sptnet.training.encoder import Encoder
-from sptnet.training.settings import TrainSettings
+
+from .encoder import Encoder
+from .settings import TrainSettings
 
 
 def load_encoder(settings: TrainSettings) -> Encoder:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 log = logging.getLogger(__name__)
 
-# The rows that say when an entry was used are kept apart, so that a hit rewrites no large row.
+# Access times have their own table, so that a hit rewrites no large row.
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA auto_vacuum = FULL;
@@ -29,14 +29,14 @@ def default_cache_folder() -> Path:
 
 
 class Cache:
-    """Drops what was used longest ago. If its disk fails, training goes on without it."""
+    """A least-recently-used cache. After a disk error it logs a warning and stays empty."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._path = folder / "features.sqlite"
         self._max_bytes = max_bytes
         self._database: sqlite3.Connection | None = None
         if max_bytes:
-            with self._giving_up_on_failure():
+            with self._disabled_on_error():
                 folder.mkdir(parents=True, exist_ok=True)
                 self._database = sqlite3.connect(self._path, timeout=60)
                 self._database.executescript(_SCHEMA)
@@ -50,7 +50,7 @@ class Cache:
     def read(self, keys: Sequence[str]) -> dict[str, bytes]:
         if database := self._database:
             chosen = f"key IN ({','.join('?' * len(keys))})"
-            with self._giving_up_on_failure(), database:
+            with self._disabled_on_error(), database:
                 database.execute(f"UPDATE uses SET used = ? WHERE {chosen}", [time.time(), *keys])
                 query = f"SELECT key, value FROM uses JOIN entries USING (id) WHERE {chosen}"
                 return dict(database.execute(query, keys))
@@ -58,7 +58,7 @@ class Cache:
 
     def write(self, values: dict[str, bytes]) -> None:
         if database := self._database:
-            with self._giving_up_on_failure(), database:
+            with self._disabled_on_error(), database:
                 for key, value in values.items():
                     database.execute("DELETE FROM uses WHERE key = ?", [key])
                     database.execute("INSERT INTO uses VALUES (NULL, ?, ?)", [key, time.time()])
@@ -69,7 +69,7 @@ class Cache:
                         break
 
     @contextmanager
-    def _giving_up_on_failure(self) -> Iterator[None]:
+    def _disabled_on_error(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:

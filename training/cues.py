@@ -1,7 +1,4 @@
-"""Colour and texture, of which the last block's CLS token keeps little.
-
-They are read from earlier blocks, which run anyway, and appended to the embedding.
-"""
+"""Cues: colour and texture features from earlier blocks, appended to the CLS embedding."""
 
 from typing import Any
 
@@ -13,9 +10,9 @@ from sptnet.discovery.space import class_residuals, whitener
 from sptnet.discovery.vectors import evenly
 
 EPSILON = 1e-5
-_MOST_ROWS = 10_000
+_MAX_ROWS = 10_000
 _SHRINKAGE = 0.1
-_SPREAD = 0.7  # Of the embedding's own.
+_SPREAD = 0.7  # The cues' total standard deviation, relative to the CLS token's.
 
 
 def pooling_depths(blocks: int) -> list[int]:
@@ -24,10 +21,10 @@ def pooling_depths(blocks: int) -> list[int]:
 
 
 class Cues(nn.Module):
-    """A linear map of an image's summary. It has no outputs until it is fitted.
+    """cues = (summary - centre) @ weight, of width 0 until `fit`.
 
-    The summary holds the mean patch token at each pooling depth, standardised, and the CLS token
-    that enters the last block.
+    A summary is the mean standardised patch token at each pooling depth, followed by the CLS token
+    that enters the last block: ((depths + 1) * dim,).
     """
 
     centre: Tensor
@@ -37,21 +34,18 @@ class Cues(nn.Module):
         super().__init__()
         self.register_buffer("centre", torch.zeros(summary_width))
         self.register_buffer("weight", torch.zeros(summary_width, 0))
-        self.register_load_state_dict_pre_hook(Cues._take_saved_width)
+        self.register_load_state_dict_pre_hook(Cues._resize_for_load)
 
     def forward(self, cls: Tensor, summaries: Tensor) -> Tensor:
-        """Return embeddings: the last block's CLS tokens, and then the cues."""
+        """Concatenate CLS tokens (..., dim) and cues (..., width)."""
         with torch.autocast(cls.device.type, enabled=False):
             return torch.cat([cls.float(), (summaries.float() - self.centre) @ self.weight], dim=-1)
 
     def fit(self, cls: np.ndarray, summaries: np.ndarray, groups: np.ndarray, width: int) -> None:
-        """Keep the directions that vary most for how much they vary within a class.
-
-        Those that tell the classes apart come first. The rest serve classes yet to be seen.
-        """
-        rows = evenly(np.arange(len(groups)), _MOST_ROWS)
+        """PCA after within-class whitening: the axes of largest total / within-class variance."""
+        rows = evenly(np.arange(len(groups)), _MAX_ROWS)
         centre, spread = summaries[rows].mean(axis=0), summaries[rows].std(axis=0)
-        # A channel that never varies here must not be magnified without bound.
+        # Bounds the gain of near-constant channels.
         spread += 0.1 * np.median(spread) + 1e-6
         points = (summaries[rows] - centre) / spread
         whiten = whitener(class_residuals(points, groups[rows]), _SHRINKAGE)
@@ -61,5 +55,5 @@ class Cues(nn.Module):
         weight = whiten @ axes * (_SPREAD * np.sqrt(ratio)) / spread[:, None]
         self.centre, self.weight = (self.centre.new_tensor(array) for array in (centre, weight))
 
-    def _take_saved_width(self, saved: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    def _resize_for_load(self, saved: dict[str, Tensor], prefix: str, *_: Any) -> None:
         self.weight = self.weight.new_empty(saved[f"{prefix}weight"].shape)

@@ -1,26 +1,26 @@
 """The network that turns an image into an embedding."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import batched
 
 import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from sptnet.training.cues import EPSILON, Cues, pooling_depths
-from sptnet.training.last_block import cls_through_block
-from sptnet.training.prompts import Prompts
-from sptnet.training.settings import PromptSettings
+from .cues import EPSILON, Cues, pooling_depths
+from .last_block import cls_through_block
+from .prompts import Prompts
+from .settings import PromptSettings
 
-_ROWS_AT_ONCE = 4096
+_BATCH_ROWS = 4096
 
 
 class Encoder(nn.Module):
     """From uint8 (batch, size, size, 3) to an embedding: CLS after the final norm, and cues."""
 
-    mean: Tensor
-    """Of red, green and blue on a scale of 0 to 1, as the weights' metadata gives it: (3,)."""
+    mean: Tensor  # (3,): RGB from 0 to 1, from the weights' metadata
     std: Tensor
 
     def __init__(self, vit: VisionTransformer, prompts: PromptSettings) -> None:
@@ -37,7 +37,7 @@ class Encoder(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         tokens, summaries = self.trunk(self.normalise(pixels) + self.prompt_image())
-        return self.cues(self.finish(tokens), summaries)
+        return self.cues(self.forward_cls(tokens), summaries)
 
     def prompt_image(self) -> Tensor:
         """Return the (3, size, size) sum of all prompts, which is added after normalisation."""
@@ -47,28 +47,29 @@ class Encoder(nn.Module):
         return ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
 
     def trunk(
-        self, images: Tensor, through: Callable[..., Tensor] = operator.call
+        self, images: Tensor, apply: Callable[..., Tensor] = operator.call
     ) -> tuple[Tensor, Tensor]:
-        """Take normalised images up to the last block. Return their tokens and summaries."""
+        """Run all blocks but the last on (n, 3, size, size). Return tokens and summaries."""
         vit, means = self.vit, []
         tokens = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
         for depth, block in enumerate(list(vit.blocks)[:-1], 1):
-            tokens = through(block, tokens)
+            tokens = apply(block, tokens)
             if depth in self.pooling_depths:
                 patches = tokens[:, vit.num_prefix_tokens :].float()
                 means.append(layer_norm(patches, patches.shape[-1:], eps=EPSILON).mean(dim=1))
         return tokens, torch.cat([*means, tokens[:, 0].float()], dim=1)
 
-    def finish(self, tokens: Tensor) -> Tensor:
+    def forward_cls(self, tokens: Tensor) -> Tensor:
         return self.vit.norm(cls_through_block(self.vit.blocks[-1], tokens))
 
-    def embeddings(self, outputs: Sequence[Tensor]) -> Tensor:
-        """Return, on the host, the embeddings of what `Features` gives for some images."""
+    def embeddings(self, outputs: Iterable[Tensor]) -> Tensor:
+        """Turn `FeatureExtractor` outputs into (n, dim + cues) embeddings on the host."""
         dim = self.vit.embed_dim
-        starts = range(0, len(outputs), _ROWS_AT_ONCE)
-        parts = (torch.stack([*outputs[start : start + _ROWS_AT_ONCE]]) for start in starts)
-        on_device = (part.to(self.mean.device) for part in parts)
-        return torch.cat([self.cues(part[:, :dim], part[:, dim:]).cpu() for part in on_device])
+        parts = (
+            torch.stack(rows).to(self.mean.device)
+            for rows in batched(outputs, _BATCH_ROWS, strict=False)
+        )
+        return torch.cat([self.cues(part[:, :dim], part[:, dim:]).cpu() for part in parts])
 
     def tuned_weights(self) -> dict[str, Tensor]:
         """Return a copy of all that training changes: the last block, the cues and the prompts."""

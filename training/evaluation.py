@@ -20,7 +20,7 @@ def evaluate(
     embeddings, true = embeddings[order], [truth[row] for row in order.tolist()]
     labelled = samples.take(samples.pinned)
     known = {info.name for info in catalog.classes if info.known}
-    # With the discovered classes in it, the catalog would rightly find their images familiar.
+    # Novelty is measured against the known classes alone, without the discovered ones.
     known_only = fit(labelled.embeddings, catalog.names(labelled.class_ids), catalog.settings)
     novelty = known_only.catalog.assign(embeddings).novelty
     answers = stream_labels(catalog, samples, embeddings)
@@ -85,7 +85,7 @@ def class_recalls(
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float | None:
-    """Return the chance in percent that a positive outscores a negative. A tie counts half."""
+    """Return 100 * P(positive > negative), with ties counted half."""
     positives, negatives = scores[positive], np.sort(scores[~positive])
     if not (len(positives) and len(negatives)):
         return None

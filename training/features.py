@@ -1,11 +1,11 @@
-"""One pass of the images through the backbone, or through the cache."""
+"""Feature extraction through the backbone, with a cache."""
 
 import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +16,23 @@ from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import RESIZE
 from sptnet.formats.progress import progress
-from sptnet.training.cache import Cache
-from sptnet.training.encoder import Encoder
-from sptnet.training.machine import autocast
-from sptnet.training.pictures import decoded, digests
-from sptnet.training.scratch import TokenStore, pack_tokens
+
+from .cache import Cache
+from .encoder import Encoder
+from .loading import decoded, digests
+from .machine import autocast
+from .scratch import TokenStore, pack_tokens
 
 log = logging.getLogger(__name__)
 
-# Raise it when the same file and weights come to give other values.
+# Increment it when a code change alters the values for the same file and weights.
 _CACHE_VERSION = 4
-_LOOKUPS_AT_ONCE = 64
+_LOOKUP_BATCH = 64
 _TOKENS = " tokens"
 
 
 @dataclass
-class Images:
+class ImageFiles:
     """Files, with a hash of each one's content, or the reason why it is left out."""
 
     paths: list[Path]
@@ -52,11 +53,11 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Features:
-    """Embeds with the encoder as it is at the time. Entries are keyed by content and weights.
+class FeatureExtractor:
+    """Runs the encoder's current weights. Cache keys are hashes of the weights and the file.
 
-    An entry is an image's output and, if a `TokenStore` wants them, its tokens. The output is the
-    last block's CLS token and then the summary: what `Cues` makes an embedding of.
+    An image's output is its final CLS token (dim,) and its summary, concatenated, in float32.
+    A cache entry is that output, followed by the packed tokens if a `TokenStore` needs them.
     """
 
     encoder: Encoder
@@ -65,14 +66,14 @@ class Features:
 
     @torch.no_grad()
     def outputs(
-        self, images: Images, rows: Sequence[int], store: TokenStore | None = None
+        self, images: ImageFiles, rows: Sequence[int], store: TokenStore | None = None
     ) -> dict[int, Tensor]:
         """Return each readable row's output. A `store` gets the tokens of the rows it wants."""
         model, dim = self.model_key(), self.encoder.vit.embed_dim
         width = dim + len(self.encoder.cues.centre)
         waiting = defaultdict(list)
         for row in rows:
-            kind = _TOKENS if store and row in store.places else ""
+            kind = _TOKENS if store and row in store.indices else ""
             waiting[f"{model} {images.digests[row]}{kind}"].append(row)
         outputs = {}
         with progress(None, "Embedding", len(rows)) as bar:
@@ -85,21 +86,25 @@ class Features:
                 bar.update(len(waiting[key]))
         return outputs
 
-    def _entries(self, images: Images, rows: dict[str, list[int]]) -> Iterator[tuple[str, bytes]]:
+    def _entries(
+        self, images: ImageFiles, rows: dict[str, list[int]]
+    ) -> Iterator[tuple[str, bytes]]:
         missing = dict(rows)
-        for keys in _chunks(iter(rows), _LOOKUPS_AT_ONCE):
+        for keys in batched(rows, _LOOKUP_BATCH, strict=False):
             for key, value in self.cache.read(keys).items():
                 del missing[key]
                 yield key, value
         # A CPU is quickest while a batch's activations fit in its own cache.
-        at_once = 128 if self.encoder.mean.is_cuda else 2 * max(4, torch.get_num_threads())
-        for batch in _chunks(self._pictures(images, missing), at_once):
+        batch_size = 128 if self.encoder.mean.is_cuda else 2 * max(4, torch.get_num_threads())
+        for batch in batched(self._decode(images, missing), batch_size, strict=False):
             fresh = self._compute(dict(batch))
             self.cache.write(fresh)
             yield from ((key, fresh[key]) for key, _ in batch)
 
-    def _pictures(self, images: Images, rows: dict[str, list[int]]) -> Iterator[tuple[str, Pixels]]:
-        paths = (images.paths[copies[0]] for copies in rows.values())
+    def _decode(
+        self, images: ImageFiles, rows: dict[str, list[int]]
+    ) -> Iterator[tuple[str, Pixels]]:
+        paths = (images.paths[same[0]] for same in rows.values())
         for key, picture in zip(rows, decoded(paths, self.encoder.image_size), strict=True):
             if isinstance(picture, BadImageError):
                 for row in rows[key]:
@@ -112,7 +117,7 @@ class Features:
         inputs = encoder.normalise(torch.from_numpy(np.stack([*pictures.values()])).to(device))
         with autocast(device, self.precision):
             tokens, summaries = encoder.trunk(inputs + encoder.prompt_image())
-        outputs = torch.cat([encoder.finish(tokens.float()), summaries], dim=1).cpu()
+        outputs = torch.cat([encoder.forward_cls(tokens.float()), summaries], dim=1).cpu()
         if not outputs.isfinite().all():
             raise UserError("The backbone gives NaN. Check its weights, or lower the rates.")
         entries = {
@@ -135,8 +140,3 @@ class Features:
         for tensor in (*weights, encoder.prompt_image()):
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()[:32]
-
-
-def _chunks[Item](items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    while chunk := list(islice(items, size)):
-        yield chunk

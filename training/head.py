@@ -1,9 +1,9 @@
-"""What sits on the embedding during training only."""
+"""The classifier and the projection head, used only in training."""
 
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from sptnet.training.lesson import Lesson
+from .training_set import TrainingSet
 
 
 class Head(nn.Module):
@@ -12,13 +12,13 @@ class Head(nn.Module):
     centre: Tensor
     whitener: Tensor
 
-    def __init__(self, lesson: Lesson, hidden: int) -> None:
+    def __init__(self, data: TrainingSet, hidden: int) -> None:
         super().__init__()
-        self.register_buffer("centre", lesson.centre, persistent=False)
-        self.register_buffer("whitener", lesson.whitener, persistent=False)
-        self.prototypes = nn.Parameter(lesson.prototypes.clone())
+        self.register_buffer("centre", data.centre, persistent=False)
+        self.register_buffer("whitener", data.whitener, persistent=False)
+        self.prototypes = nn.Parameter(data.prototypes.clone())
         self.projection = nn.Sequential(
-            nn.Linear(len(lesson.centre), hidden),
+            nn.Linear(len(data.centre), hidden),
             nn.GELU(),
             nn.Linear(hidden, hidden),
             nn.GELU(),
@@ -26,6 +26,7 @@ class Head(nn.Module):
         )
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Return cosines to the prototypes (..., classes) and unit projections (..., 256)."""
         mapped = (normalize(embeddings.float(), dim=-1) - self.centre) @ self.whitener
         cosines = normalize(mapped, dim=-1) @ normalize(self.prototypes, dim=-1).T
         return cosines.float(), normalize(self.projection(embeddings).float(), dim=-1)

@@ -1,8 +1,8 @@
 """A ViT's last block, computed for the CLS token alone.
 
-Only CLS leaves the last block. Its query is pushed through the key weights, and the value weights
-are applied after pooling, so no weight matrix ever multiplies the patch tokens. Nor do the first
-norm's scale and shift, so that training needs no gradient for the tokens.
+Per head, with x the normed tokens: attention = softmax((q Wk^T) x^T), and the output is
+(attention x) Wv. So no weight matrix multiplies the patch tokens. The first norm's scale and shift
+are moved in the same way, so training needs no gradient for the tokens.
 """
 
 import torch
@@ -36,8 +36,8 @@ def cls_attention(block: Block, standardised: Tensor) -> Tensor:
     weight, bias = _part_of_qkv(block, 0)
     queries = (cls.unsqueeze(0) @ weight.transpose(1, 2) + bias) * block.attn.scale
     # The key's bias and the norm's shift add the same to every token's score: softmax ignores it.
-    probes = (queries @ _part_of_qkv(block, 1)[0]).transpose(0, 1) * block.norm1.weight
-    return (probes @ standardised.transpose(1, 2)).softmax(dim=-1)
+    projected = (queries @ _part_of_qkv(block, 1)[0]).transpose(0, 1) * block.norm1.weight
+    return (projected @ standardised.transpose(1, 2)).softmax(dim=-1)
 
 
 def _part_of_qkv(block: Block, part: int) -> tuple[Tensor, Tensor]:

@@ -1,14 +1,14 @@
 """The terms of the objective.
 
 Each takes two views of a batch, shaped (2, batch, ...). A label of -1 means unlabelled.
-Masks stand in for indexing, so that shapes are static and the host never waits for the device.
+Masks replace indexing, so that shapes are static and no step synchronises with the device.
 """
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from sptnet.training.settings import LossSettings
+from .settings import LossSettings
 
 TERMS = (
     "distillation",
@@ -47,13 +47,13 @@ def pull(cosines: Tensor, groups: Tensor) -> Tensor:
 
 
 def contrast(projections: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """SupCon among the labelled images. With a label of its own for each image, it is InfoNCE."""
+    """SupCon among the labelled images. With a distinct label for each image, it is InfoNCE."""
     points, both = projections.flatten(0, 1), labels.repeat(2)
     labelled = both >= 0
     others = labelled & ~torch.eye(len(both), dtype=torch.bool, device=both.device)
     positives = others & (both[:, None] == both)
-    log_chances = (points @ points.T / temperature).masked_fill(~others, -1e4).log_softmax(dim=1)
-    per_anchor = -(log_chances * positives).sum(dim=1) / positives.sum(dim=1).clamp(min=1)
+    log_probs = (points @ points.T / temperature).masked_fill(~others, -1e4).log_softmax(dim=1)
+    per_anchor = -(log_probs * positives).sum(dim=1) / positives.sum(dim=1).clamp(min=1)
     return per_anchor.sum() / labelled.sum().clamp(min=1)
 
 
@@ -72,17 +72,14 @@ def loss_terms(
     teacher_temperature: float,
     settings: LossSettings,
 ) -> Tensor:
-    """Return the weighted `TERMS`, whose sum is the loss.
-
-    `groups` are the classes that clustering gave.
-    """
+    """Return the weighted `TERMS`, whose sum is the loss. `groups` are the pseudo-labels."""
     student = settings.student_temperature
     mean_prediction = (cosines / student).softmax(dim=-1).mean(dim=(0, 1))
-    each_its_own = torch.arange(len(labels), device=labels.device)
+    instance_ids = torch.arange(len(labels), device=labels.device)
     unsupervised = [
         distillation(cosines, student, teacher_temperature),
         settings.contrast_weight
-        * contrast(projections, each_its_own, settings.instance_temperature),
+        * contrast(projections, instance_ids, settings.instance_temperature),
         settings.alpha * divergence(mean_prediction, prior),
         settings.beta * divergence(mean_prediction, torch.full_like(prior, 1 / len(prior))),
     ]

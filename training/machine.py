@@ -1,4 +1,4 @@
-"""Where a run computes, and how much of the machine it may use."""
+"""The device, precision and resources of a run."""
 
 import os
 from contextlib import AbstractContextManager
@@ -10,8 +10,9 @@ import torch
 
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import UserError
-from sptnet.training.cache import default_cache_folder
-from sptnet.training.ranks import Ranks
+
+from .cache import default_cache_folder
+from .distributed import Ranks
 
 
 def choose_device(name: str = "auto") -> torch.device:

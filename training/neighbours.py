@@ -18,10 +18,8 @@ _IDENTICAL = 0.9999
 @dataclass(frozen=True, eq=False)
 class Neighbours:
     points: np.ndarray
-    rows: np.ndarray
-    """(images, count), nearest first."""
-    similarities: np.ndarray
-    """Cosines about the mean embedding, so that what all images share does not count."""
+    rows: np.ndarray  # (images, count), nearest first
+    similarities: np.ndarray  # (images, count): cosines of the mean-centred embeddings
 
     @classmethod
     def find(cls, embeddings: np.ndarray, count: int = 5) -> Self:
@@ -29,12 +27,12 @@ class Neighbours:
         return cls(points, *nearest_neighbours(unit(points - points.mean(axis=0)), count))
 
     def duplicate_groups(self, labels: Sequence[str | None]) -> np.ndarray:
-        """Give one number to what the stream would call a burst, and to copies under any label."""
+        """Return a group id for each image. Bursts share one, as do identical images."""
         count = len(labels)
         names = np.array([label or "" for label in labels])
         classes = np.where(names == "", -1, np.unique(names, return_inverse=True)[1])
         leaders = burst_leaders(self.points, self.rows, np.arange(-count, 0), classes)
-        copies, place = np.nonzero(self.similarities >= _IDENTICAL)
-        ends = np.r_[np.arange(count), copies], np.r_[leaders, self.rows[copies, place]]
+        identical, index = np.nonzero(self.similarities >= _IDENTICAL)
+        ends = np.r_[np.arange(count), identical], np.r_[leaders, self.rows[identical, index]]
         links = coo_array((np.ones(len(ends[0])), ends), (count, count))
         return connected_components(links, directed=False)[1]

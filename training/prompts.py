@@ -4,25 +4,26 @@ import torch
 from torch import Tensor, nn
 
 from sptnet.formats.errors import UserError
-from sptnet.training.settings import PromptSettings
+
+from .settings import PromptSettings
 
 
 class Borders(nn.Module):
     """Squares whose outer `width` pixels are parameters, and whose inside is zero."""
 
-    places: Tensor
+    indices: Tensor
 
     def __init__(self, count: int, side: int, width: int) -> None:
         super().__init__()
         on_border = torch.ones(side, side, dtype=torch.bool)
         on_border[width : side - width, width : side - width] = False
         self.side = side
-        self.register_buffer("places", on_border.flatten().nonzero()[:, 0], persistent=False)
-        self.values = nn.Parameter(torch.zeros(count, 3, len(self.places)))
+        self.register_buffer("indices", on_border.flatten().nonzero()[:, 0], persistent=False)
+        self.values = nn.Parameter(torch.zeros(count, 3, len(self.indices)))
 
     def forward(self) -> Tensor:
         squares = self.values.new_zeros(len(self.values), 3, self.side**2)
-        return squares.index_copy(2, self.places, self.values).unflatten(2, (self.side, self.side))
+        return squares.index_copy(2, self.indices, self.values).unflatten(2, (self.side, self.side))
 
 
 class Prompts(nn.Module):
@@ -42,7 +43,7 @@ class Prompts(nn.Module):
         self.patches = Borders(count, patch_size, settings.patch_width)
         self.frame = Borders(1, image_size, frame_width)
 
-    def start(self, noise: float, seed: int) -> None:
+    def initialise(self, noise: float, seed: int) -> None:
         generator = torch.Generator().manual_seed(seed)
         for values in self.parameters():
             values.data.copy_(noise * torch.randn(values.shape, generator=generator))

@@ -1,4 +1,4 @@
-"""A whole training run: its stages in order, each judged, and then the report."""
+"""A whole training run: its inputs, its stages and its report."""
 
 import hashlib
 import json
@@ -13,16 +13,17 @@ import numpy as np
 from sptnet.formats.datasets import Example, list_examples
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import list_images
-from sptnet.training.backbone import load_encoder
-from sptnet.training.cache import Cache
-from sptnet.training.course import Course
-from sptnet.training.features import Features, Images
-from sptnet.training.journal import Journal, check_resumable, open_journal
-from sptnet.training.machine import Machine, native_precision
-from sptnet.training.report.labels import write_labels
-from sptnet.training.report.page import write_report
-from sptnet.training.run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder
-from sptnet.training.settings import TrainSettings
+
+from .backbone import load_encoder
+from .cache import Cache
+from .features import FeatureExtractor, ImageFiles
+from .machine import Machine, native_precision
+from .report.labels import write_labels
+from .report.page import write_report
+from .run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder
+from .run_writer import RunWriter, check_resumable, open_writer
+from .settings import TrainSettings
+from .stage_runner import StageRunner
 
 log = logging.getLogger(__name__)
 
@@ -61,57 +62,55 @@ def train_examples(
     machine: Machine | None = None,
     report: bool = True,
 ) -> RunFolder:
-    """Train, or resume the same run in `out`. `priors` say how common classes are, by name."""
+    """Train, or resume the same run in `out`. `priors` are class frequencies, by name."""
     machine = machine or Machine()
     settings = _resolved(settings, machine)
     check_resumable(out, settings)
     encoder = load_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
     examples = [Example(path.absolute(), label) for path, label in examples]
-    images = Images([path for path, _ in examples])
+    images = ImageFiles([path for path, _ in examples])
     listing = [(str(p), label, images.digests.get(row)) for row, (p, label) in enumerate(examples)]
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
-        features = Features(encoder.to(machine.device), settings.precision, cache)
+        features = FeatureExtractor(encoder.to(machine.device), settings.precision, cache)
         inputs = {
             "images": hashlib.sha256(json.dumps(listing).encode()).hexdigest(),
             "weights": features.model_key(),
             "priors": {name: float(share) for name, share in (priors or {}).items()},
         }
-        with open_journal(out, settings, inputs) as journal:
-            if journal.fields["best_stage"]:
+        with open_writer(out, settings, inputs) as writer:
+            if writer.fields["best_stage"]:
                 log.info("%s already holds this run, finished", out)
                 return RunFolder.open(out)
-            course = Course(examples, images, features, journal, settings, machine)
-            best = course.complete(_STAGES[settings.preset])
+            runner = StageRunner(examples, images, features, writer, settings, machine)
+            best = runner.run(_STAGES[settings.preset])
             if report:
-                run = RunFolder.from_fields(out, journal.fields | {"best_stage": best})
-                _write_findings(run, journal)
-            journal.note(best_stage=best)
+                run = RunFolder.from_fields(out, writer.fields | {"best_stage": best})
+                _write_outputs(run, writer)
+            writer.update(best_stage=best)
     return RunFolder.open(out)
 
 
 def embed_with_stage(
     run: RunFolder, stage: str, paths: list[Path], machine: Machine
 ) -> dict[int, np.ndarray]:
-    """Return the embedding of each readable file, by its place in `paths`."""
-    encoder, images = run.load_encoder(stage).to(machine.device), Images(paths)
+    """Return the embedding of each readable file, by its index in `paths`."""
+    encoder, images = run.load_encoder(stage).to(machine.device), ImageFiles(paths)
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
-        features = Features(encoder, native_precision(machine.device), cache)
+        features = FeatureExtractor(encoder, native_precision(machine.device), cache)
         found = features.outputs(images, list(images.digests))
-    return (
-        dict(zip(found, encoder.embeddings([*found.values()]).numpy(), strict=True))
-        if found
-        else {}
-    )
+    if not found:
+        return {}
+    return dict(zip(found, encoder.embeddings(found.values()).numpy(), strict=True))
 
 
-def _write_findings(run: RunFolder, journal: Journal) -> None:
+def _write_outputs(run: RunFolder, writer: RunWriter) -> None:
     found = run.fit(run.best_stage)
     discovered = sum(not info.known for info in found.catalog.classes)
     log.info("Discovered %d classes. Writing the report", discovered)
-    with journal.writing(LABELS) as path:
+    with writer.atomic_path(LABELS) as path:
         write_labels(path, run, found)
-    with journal.writing(REPORT) as path:
+    with writer.atomic_path(REPORT) as path:
         write_report(path, run, found)
     log.info("The best stage is %s. See %s", run.best_stage, run.path / REPORT)
 

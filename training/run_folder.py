@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 
 from sptnet.discovery.fit import Fit, fit
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description
-from sptnet.training.backbone import build_vit
-from sptnet.training.encoder import Encoder
-from sptnet.training.settings import TrainSettings
+
+from .backbone import build_vit
+from .encoder import Encoder
+from .settings import TrainSettings
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
@@ -43,7 +45,7 @@ def history_file(run: Path, stage: str) -> Path:
 
 
 def with_priors(start: Fit, priors: Mapping[str, float]) -> Fit:
-    """Share out anew, in the given proportions, what the named classes have between them."""
+    """Replace the named classes' priors by the given proportions, keeping their sum."""
     given = np.array([priors.get(info.name, 0) for info in start.catalog.classes], dtype=float)
     named = given > 0
     if not named.any():
@@ -59,10 +61,8 @@ class RunFolder:
     settings: TrainSettings
     stages: tuple[str, ...]
     best_stage: str
-    priors: dict[str, float]
-    """How common the classes were said to be, by name. Usually empty."""
-    scores: dict[str, dict[str, float | None]]
-    """Each stage's mean per-class recall on the held-out images: all, known and hidden."""
+    priors: dict[str, float]  # Class frequencies by name, if any were given.
+    scores: dict[str, dict[str, float | None]]  # By stage: what `Holdout.score` returned.
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -90,7 +90,7 @@ class RunFolder:
 
     @cached_property
     def held_out(self) -> np.ndarray:
-        """Marks the labelled examples that no training step has seen."""
+        """(examples,) bool: the labelled examples that no training step has seen."""
         return np.array([row["held_out"] for row in self._rows], dtype=bool)
 
     @cached_property
@@ -137,8 +137,7 @@ def read_table(path: Path) -> list[dict]:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     try:
-        with safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return load_file(path)
     except (SafetensorError, FileNotFoundError) as error:
         raise _damaged(path) from error
 

@@ -1,4 +1,4 @@
-"""What the steps read again and again, kept in a file that nobody has to delete, or on the GPU."""
+"""Scratch storage for tokens and pixels: GPU memory, or an unlinked memory-mapped file."""
 
 import math
 import os
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from sptnet.formats.errors import UserError
-from sptnet.training.encoder import Encoder
-from sptnet.training.last_block import cls_from_standardised, standardise
+
+from .encoder import Encoder
+from .last_block import cls_from_standardised, standardise
 
 
 def scratch_bytes(shape: tuple[int, ...], folder: Path, device: torch.device) -> Tensor:
-    """Return room for uint8 values. The system keeps as much of a file in memory as it can."""
+    """Allocate an uninitialised uint8 tensor."""
     size = math.prod(shape)
     if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 3:
         return torch.empty(shape, dtype=torch.uint8, device=device)
@@ -27,14 +28,14 @@ def scratch_bytes(shape: tuple[int, ...], folder: Path, device: torch.device) ->
             "Make room, or lower scratch_gigabytes."
         )
     with tempfile.TemporaryFile(dir=folder) as file:
-        # A mapped file that meets a full disk later kills the process, so its blocks are claimed.
+        # Allocated now, since a full disk under a sparse mapped file would raise SIGBUS.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
         return torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=shape))
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Move a tensor without making the host wait for the device."""
+    """Move a tensor without synchronising."""
     if tensor.device.type == "cpu" and device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor
@@ -49,16 +50,16 @@ def _half(precision: str) -> torch.dtype:
 
 
 def pack_tokens(encoder: Encoder, tokens: Tensor, precision: str) -> Tensor:
-    """Return a row of bytes for each image: its tokens, standardised."""
+    """Return the standardised tokens in 16 bits, as (images, 2 * tokens * dim) bytes."""
     standardised = standardise(encoder.vit.blocks[-1], tokens)
     return standardised.to(_half(precision)).flatten(1).view(torch.uint8)
 
 
 class TokenStore:
-    """What enters the last block, for the images that it is trained on."""
+    """The last block's inputs for the training images: standardised tokens and summaries."""
 
     def __init__(self, rows: Sequence[int], encoder: Encoder, precision: str, folder: Path) -> None:
-        self.places = {row: place for place, row in enumerate(rows)}
+        self.indices = {row: index for index, row in enumerate(rows)}
         self._encoder, self._precision, self._device = encoder, precision, encoder.mean.device
         shape = len(rows), encoder.token_count, 2 * encoder.vit.embed_dim
         self._tokens = scratch_bytes(shape, folder, self._device).view(_half(precision))
@@ -67,24 +68,24 @@ class TokenStore:
         )
 
     def put(self, row: int, packed: Tensor) -> None:
-        """Keep an image's summary and packed tokens, which come as one row of bytes."""
-        place, split = self.places[row], 4 * self._summaries.shape[1]
-        self._summaries[place] = packed[:split].view(torch.float32)
-        self._tokens[place] = packed[split:].view(self._tokens.dtype).view_as(self._tokens[0])
+        """Store one row of bytes: an image's summary, then its packed tokens."""
+        index, split = self.indices[row], 4 * self._summaries.shape[1]
+        self._summaries[index] = packed[:split].view(torch.float32)
+        self._tokens[index] = packed[split:].view(self._tokens.dtype).view_as(self._tokens[0])
 
-    def take(self, places: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the summaries, and the given (images, count) tokens standardised."""
-        numbers = places[:, None] * self._tokens.shape[1] + tokens
+    def take(self, indices: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Return summaries (n, width) and tokens (n, kept, dim), for `tokens` of (n, kept)."""
+        numbers = indices[:, None] * self._tokens.shape[1] + tokens
         taken = take_rows(self._tokens.flatten(0, 1), numbers.flatten(), self._device)
         taken = taken if self._precision == "bfloat16" else taken.float()
-        return take_rows(self._summaries, places, self._device), taken.unflatten(0, numbers.shape)
+        return take_rows(self._summaries, indices, self._device), taken.unflatten(0, numbers.shape)
 
     @torch.no_grad()
     def outputs(self, rows: Sequence[int]) -> dict[int, Tensor]:
-        """Return what `Features` would, with the last block as it is now."""
+        """Return the `FeatureExtractor` outputs for the last block's current weights."""
         vit, parts = self._encoder.vit, []
-        for places in torch.tensor([self.places[row] for row in rows]).split(16):
-            summaries, tokens = self.take(places, torch.arange(self._tokens.shape[1]))
+        for indices in torch.tensor([self.indices[row] for row in rows]).split(16):
+            summaries, tokens = self.take(indices, torch.arange(self._tokens.shape[1]))
             cls = summaries[:, -vit.embed_dim :]
             cls = vit.norm(cls_from_standardised(vit.blocks[-1], cls, tokens.float()))
             parts.append(torch.cat([cls, summaries], dim=1))

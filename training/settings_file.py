@@ -11,7 +11,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.label_table import read_text
-from sptnet.training.settings import TrainSettings
+
+from .settings import TrainSettings
 
 PAPER_RECIPE = Path(__file__).with_name("paper.toml")
 _MAX_BYTES = 2**20

@@ -1,6 +1,5 @@
 """The papers' splits of a labelled data set, as folders that `train` and `evaluate` take."""
 
-import shutil
 from pathlib import Path
 from urllib.parse import quote
 
@@ -30,7 +29,7 @@ def write_split(source: Path, out: Path, seed: int = 0, rho: float | None = None
             for number, row in enumerate(progress(rows, f"Copying {name}")):
                 path, label = examples[row]
                 copy = f"{name}/{number:07}{quote(path.suffix, errors='replace')}"
-                shutil.copyfile(path, folder / copy)
+                path.copy(folder / copy)
                 listing.append((copy, label))
             with (folder / table).open("w", encoding="utf-8", newline="") as file:
                 write_csv(file, ("path", "label"), listing)

@@ -17,7 +17,7 @@ def demo(
     model_only: Annotated[bool, typer.Option("--model-only", help="Stop after export.")] = False,
 ) -> None:
     """Train on some classes, export, and stream images in which others turn up."""
-    from sptnet.demo.story import tell
+    from sptnet.demo.runner import run_demo
 
     names = (Path("sptnet-demo" + f"-{number}" * (number > 1)) for number in count(1))
-    tell(images, out or next(name for name in names if not name.exists()), model_only)
+    run_demo(images, out or next(name for name in names if not name.exists()), model_only)

@@ -14,6 +14,8 @@ from sptnet.inference.devices import Device
 if TYPE_CHECKING:
     import numpy as np
 
+    from sptnet.formats.model_folder import ModelFolder
+
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +45,7 @@ def evaluate(
         model = model_folder.ModelFolder.open(subject)
         catalog = starting_catalog(model)
         samples = Samples.from_bytes(model.verified(model_folder.SAMPLES).read_bytes())
-        stage, found = model.about["stage"], _embed_with_model(subject, paths, device)
+        stage, found = model.about["stage"], _embed_with_model(model, paths, device)
     else:
         from sptnet.training.machine import Machine
         from sptnet.training.run import embed_with_stage
@@ -64,13 +66,14 @@ def evaluate(
     print(json.dumps(rounded, indent=2))
 
 
-def _embed_with_model(folder: Path, paths: list[Path], device: Device) -> dict[int, np.ndarray]:
-    from sptnet.formats.model_folder import ModelFolder
+def _embed_with_model(
+    model: ModelFolder, paths: list[Path], device: Device
+) -> dict[int, np.ndarray]:
     from sptnet.formats.progress import progress
     from sptnet.inference.embedder import Embedder
 
     found = {}
-    with Embedder(ModelFolder.open(folder), device) as embedder:
+    with Embedder(model, device) as embedder:
         for row, outcome in enumerate(progress(embedder.embed(paths), "Embedding", len(paths))):
             if outcome.embedding is None:
                 log.warning("Left out %s: %s", paths[row], outcome.reason)

@@ -19,12 +19,9 @@ def gpu_check(
     image_size: ImageSize = None,
     assignments: Assignments = None,
     device: Annotated[Device, Option(help="cpu rehearses the command.")] = Device.CUDA,
-    minutes: Annotated[
-        float, Option(min=0, max=1e4, help="No ablation run starts that might end later.")
-    ] = 8,
 ) -> None:
-    """Check training on a GPU against the CPU, time it, and run the ablation. Prints JSON lines."""
-    from sptnet.training.checks.gpu import check_device
+    """Check training on a GPU against the CPU, and time its steps. Prints JSON lines."""
+    from sptnet.training.gpu_check import check_device
     from sptnet.training.machine import choose_device
     from sptnet.training.settings_file import gather_settings
 
@@ -32,7 +29,7 @@ def gpu_check(
     settings, chosen = gather_settings(None, flags, assignments or []), choose_device(device)
     agrees = True
     with tempfile.TemporaryDirectory() as folder:
-        for record in check_device(images, settings, chosen, Path(folder), 60 * minutes):
+        for record in check_device(images, settings, chosen, Path(folder)):
             print(json.dumps(record), flush=True)
             agrees &= record.get("agrees", True)
     if not agrees:

@@ -76,15 +76,15 @@ def train(
     }
     settings = gather_settings(config, flags, assignments or [])
 
-    from sptnet.training import run, stages
+    from sptnet.training import loop, run
+    from sptnet.training.distributed import Ranks
     from sptnet.training.machine import Machine
-    from sptnet.training.ranks import Ranks
 
     machine = Machine.choose(device, cache, cache_gigabytes)
     with Ranks.joined(machine.device) as ranks:
         machine = replace(machine, ranks=ranks, checkpoint_seconds=checkpoint_seconds)
         if ranks.rank:
-            stages.follow(machine)
+            loop.follow(machine)
         else:
             run.train(labelled, unlabelled, out, settings, machine)
             ranks.broadcast()

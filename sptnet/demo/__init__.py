@@ -1,1 +1,1 @@
-"""The whole job on a small data set, told as it goes."""
+"""The demo: train, export and stream on a small data set."""

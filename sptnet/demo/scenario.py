@@ -1,7 +1,6 @@
 """The demo's images: some classes labelled, and a stream in which the others turn up."""
 
 import io
-import shutil
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,8 @@ DIGITS_CREDIT = (
     "real handwritten digits that come with scikit-learn (Alpaydin and Kaynak, 1998; CC BY 4.0)"
 )
 MAX_IMAGES = 1000
-_LEAST_OF_A_CLASS = 4
-_ENOUGH_OF_A_CLASS = 40
+_MIN_CLASS_SIZE = 4
+_TARGET_CLASS_SIZE = 40
 
 Classes = dict[str, list[Path] | list[bytes]]
 
@@ -27,8 +26,7 @@ Classes = dict[str, list[Path] | list[bytes]]
 class Scenario:
     known: frozenset[str]
     labelled: int
-    truth: dict[str, str]
-    """The class of each file in the stream, in order of arrival."""
+    truth: dict[str, str]  # The class of each file in the stream, in order of arrival.
 
 
 def digits() -> Classes:
@@ -51,7 +49,7 @@ def class_folders(folder: Path) -> Classes:
     usable: Classes = {name: paths for name, paths in classes.items() if _usable(name, paths)}
     if len(usable) < 4:
         raise UserError(
-            f"The demo needs four classes of at least {_LEAST_OF_A_CLASS} images each, "
+            f"The demo needs four classes of at least {_MIN_CLASS_SIZE} images each, "
             f"and {folder} has {len(usable)}."
         )
     return usable
@@ -60,7 +58,7 @@ def class_folders(folder: Path) -> Classes:
 def write_scenario(classes: Classes, labelled: Path, stream: Path) -> Scenario:
     """Write up to MAX_IMAGES, drawn at random, as class folders and a stream in name order."""
     random = np.random.default_rng(0)
-    chosen = random.permutation(sorted(classes))[: MAX_IMAGES // _ENOUGH_OF_A_CLASS].tolist()
+    chosen = random.permutation(sorted(classes))[: MAX_IMAGES // _TARGET_CLASS_SIZE].tolist()
     images = [
         (name, classes[name][index])
         for name in chosen
@@ -79,14 +77,14 @@ def write_scenario(classes: Classes, labelled: Path, stream: Path) -> Scenario:
 
 def _usable(name: str, paths: list[Path]) -> bool:
     """A label from a CSV may not do as a folder's name."""
-    return len(paths) >= _LEAST_OF_A_CLASS and Path(name).name == name and name[0] != "."
+    return len(paths) >= _MIN_CLASS_SIZE and Path(name).name == name and name[0] != "."
 
 
 def _write(image: Path | bytes, folder: Path, number: int) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{number:04}{image.suffix if isinstance(image, Path) else '.png'}"
     if isinstance(image, Path):
-        shutil.copyfile(image, path)
+        image.copy(path)
     else:
         path.write_bytes(image)
     return path.name

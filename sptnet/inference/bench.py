@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle, islice, takewhile
+from itertools import batched, cycle, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,11 @@ from sptnet.inference.embedder import Embedded, Embedder
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.results import Answer, answer
 
-_MOST_IMAGES = 256
-_MOST_BYTES = 2**28
-_ANSWERED_TOGETHER = 32
+_MAX_IMAGES = 256
+_MAX_BYTES = 2**28
+_BATCH_SIZE = 32
+
+type _Answering = Callable[[Sequence[Embedded]], list[Answer]]
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,8 @@ class Measurements:
     cpus: int
     images: int
     images_per_second: float
-    half_load_ms: dict[str, float]
-    """Percentiles of the time from arrival to answer."""
-    stage_ms: dict[str, float]
-    """The median for an image that has the machine to itself."""
+    half_load_ms: dict[str, float]  # Latency percentiles, from arrival to answer.
+    stage_ms: dict[str, float]  # Medians, one image at a time.
 
 
 def measure(
@@ -64,57 +64,57 @@ def measure(
             answers([outcome])
             stages["assign"].append(time.perf_counter() - started)
         stage_ms = {stage: 1000 * float(np.median(times)) for stage, times in stages.items()}
-        rate = _full_load(embedder, answers, images, seconds)
-        waits = _waits(embedder, answers, images, seconds, rate / 2)
-    percentiles = {f"p{share}": 1000 * float(np.percentile(waits, share)) for share in (50, 99)}
+        rate = _throughput(embedder, answers, images, seconds)
+        latencies = _latencies(embedder, answers, images, seconds, rate / 2)
+    percentiles = {f"p{share}": 1000 * float(np.percentile(latencies, share)) for share in (50, 99)}
     return Measurements(embedder.provider, usable_cpus(), len(images), rate, percentiles, stage_ms)
 
 
 def _sample(files: Sequence[Path]) -> Iterator[bytes]:
-    """Read files from all over the list, so that the disk plays no part in the timings."""
-    room = _MOST_BYTES
-    for row in np.random.default_rng(0).permutation(len(files))[:_MOST_IMAGES]:
+    """Read a random sample into memory, so that the disk plays no part in the timings."""
+    free_bytes = _MAX_BYTES
+    for row in np.random.default_rng(0).permutation(len(files))[:_MAX_IMAGES].tolist():
         try:
             with open_encoded(files[row]) as file:
                 content = file.read()
         except BadImageError:
             continue
         yield content
-        if (room := room - len(content)) < 0:
+        if (free_bytes := free_bytes - len(content)) < 0:
             return
 
 
-def _full_load(
+def _throughput(
     embedder: Embedder,
-    answers: Callable[[list[Embedded]], list[Answer]],
+    answers: _Answering,
     images: list[bytes],
     seconds: float,
 ) -> float:
-    started, count = time.perf_counter(), 0
+    started = time.perf_counter()
     supply = takewhile(lambda _: time.perf_counter() < started + seconds, cycle(images))
-    embedded = embedder.embed(supply)
-    while batch := list(islice(embedded, _ANSWERED_TOGETHER)):
-        count += len(answers(batch))
+    count = sum(
+        len(answers(batch)) for batch in batched(embedder.embed(supply), _BATCH_SIZE, strict=False)
+    )
     return count / (time.perf_counter() - started)
 
 
-def _waits(
+def _latencies(
     embedder: Embedder,
-    answers: Callable[[list[Embedded]], list[Answer]],
+    answers: _Answering,
     images: list[bytes],
     seconds: float,
     rate: float,
 ) -> list[float]:
-    """Images arrive at random times, and the clock starts when one is due, even if it is late."""
+    """Poisson arrivals. Latency counts from the scheduled time, even if submission is late."""
 
     def finish(future: Future[Embedded], due: float) -> float:
         answers([future.result()])
         return time.perf_counter() - due
 
     gaps = np.random.default_rng(0).exponential(1 / rate, max(1, round(seconds * rate)))
-    waits = []
+    latencies = []
     with ThreadPoolExecutor(1) as answering:
         for due, image in zip(time.perf_counter() + gaps.cumsum(), cycle(images)):
             time.sleep(max(0, due - time.perf_counter()))
-            waits.append(answering.submit(finish, embedder.submit(image), due))
-    return [wait.result() for wait in waits]
+            latencies.append(answering.submit(finish, embedder.submit(image), due))
+    return [wait.result() for wait in latencies]

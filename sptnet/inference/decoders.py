@@ -1,4 +1,4 @@
-"""Decoding for the network, in this process or in a child that may crash in its place."""
+"""Decoding for the network, in this process or in a child process that isolates crashes."""
 
 import faulthandler
 import io
@@ -26,7 +26,7 @@ class Decoded(NamedTuple):
 
 
 class _Pipe:
-    """Messages over a socket. A photo passes five times faster than by multiprocessing's own."""
+    """Length-prefixed messages over a socket: five times faster than multiprocessing.Pipe."""
 
     def __init__(self, end: socket.socket) -> None:
         self.end, self._reader = end, end.makefile("rb")
@@ -50,7 +50,7 @@ class _Pipe:
 
 
 class Decoder:
-    """Gives the network's input and, with a `thumbnail_size`, a small JPEG without metadata."""
+    """Gives uint8 (size, size, 3) and, with a `thumbnail_size`, a JPEG without metadata."""
 
     def __init__(self, size: int, thumbnail_size: int | None = None) -> None:
         self.size = size
@@ -77,7 +77,7 @@ class IsolatedDecoder(Decoder):
         # A child can be killed for reasons that are not the image's fault, so it gets two tries.
         for _ in range(2):
             with suppress(EOFError, OSError):
-                return self._ask(source)
+                return self._request(source)
             self.close()
             self._start()
         raise BadImageError("crashes or hangs the decoder")
@@ -106,10 +106,10 @@ class IsolatedDecoder(Decoder):
                 return
             self.close()
             self._start()
-        # No image is to blame, so none is rejected.
+        # Not a BadImageError: no image caused this.
         raise RuntimeError("The decoding process did not start.")
 
-    def _ask(self, encoded: bytes) -> Decoded:
+    def _request(self, encoded: bytes) -> Decoded:
         if not self._ready:
             self._await_child()
         self._pipe.send(encoded)

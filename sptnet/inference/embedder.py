@@ -19,14 +19,14 @@ from sptnet.formats.images import ImageSource, open_encoded
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.decoders import Decoded, Decoder, IsolatedDecoder
 from sptnet.inference.devices import Device
-from sptnet.inference.repeats import Repeats, content_key
+from sptnet.inference.repeats import LruCache, content_key
 from sptnet.inference.session import open_session
 
 # Called with a stage ("decode", "embed" or "repeat"), the images it took at once, and its seconds.
 StageObserver = Callable[[str, int, float], None]
 
-_MOST_DECODERS = 32
-_MOST_HASHED_FILE_BYTES = 2**26
+_MAX_DECODERS = 32
+_MAX_HASHED_FILE_BYTES = 2**26
 
 
 class Embedded(NamedTuple):
@@ -64,17 +64,17 @@ class Embedder:
     ) -> None:
         self._session = open_session(model, device)
         self.provider = self._session.provider
-        self.window = max(128, 4 * self._session.lanes * self._session.batch_size)
+        self.window = max(128, 4 * self._session.concurrency * self._session.batch_size)
         self._observe = observe
-        self._repeats = Repeats[Embedded]() if answer_repeats else None
+        self._repeats = LruCache[Embedded]() if answer_repeats else None
         self._encoded: SimpleQueue[_Request | None] = SimpleQueue()
         self._decoded: SimpleQueue[_Job | None] = SimpleQueue()
         kind = IsolatedDecoder if isolate_decoding else Decoder
         self._decoders = [
             _start(self._decode_loop, kind(model.image_size, thumbnail_size))
-            for _ in range(min(usable_cpus(), _MOST_DECODERS))
+            for _ in range(min(usable_cpus(), _MAX_DECODERS))
         ]
-        self._lanes = [_start(self._network_loop) for _ in range(self._session.lanes)]
+        self._runners = [_start(self._network_loop) for _ in range(self._session.concurrency)]
 
     def submit(self, source: ImageSource, key: bytes | None = None) -> Future[Embedded]:
         """A caller that has the bytes' `content_key` saves hashing them again."""
@@ -94,7 +94,7 @@ class Embedder:
 
     def close(self) -> None:
         """Stop the threads and child processes. Images that still wait are cancelled."""
-        for queue, threads in ((self._encoded, self._decoders), (self._decoded, self._lanes)):
+        for queue, threads in ((self._encoded, self._decoders), (self._decoded, self._runners)):
             with suppress(Empty):
                 while job := queue.get_nowait():
                     job.future.cancel()
@@ -130,7 +130,7 @@ class Embedder:
 
     def _network_loop(self) -> None:
         while job := self._decoded.get():
-            # A batch is whatever is ready: an image never waits for company.
+            # A batch is whatever is decoded already, so batching adds no latency.
             batch = [job]
             with suppress(Empty):
                 while len(batch) < self._session.batch_size:
@@ -154,7 +154,7 @@ class Embedder:
             if not np.isfinite(embedding).all():
                 future.set_result(Embedded(None, reason="the network gave no finite embedding"))
                 continue
-            # The row is copied so that it holds on to neither its batch nor the runtime's arena.
+            # The row is copied so that it keeps alive neither its batch nor the runtime's arena.
             embedded = Embedded(embedding.copy(), decoded.thumbnail)
             if key and self._repeats:
                 self._repeats.put(key, embedded, embedding.nbytes + len(decoded.thumbnail or b""))
@@ -165,7 +165,7 @@ def _with_key(source: ImageSource) -> tuple[ImageSource, bytes | None]:
     """A file is read once, so that the bytes that are hashed are those that are decoded."""
     if isinstance(source, str | os.PathLike):
         with open_encoded(source) as file, suppress(OSError):  # The decoder will give the reason.
-            if os.fstat(file.fileno()).st_size <= _MOST_HASHED_FILE_BYTES:
+            if os.fstat(file.fileno()).st_size <= _MAX_HASHED_FILE_BYTES:
                 source = file.read()
     return source, content_key(source) if isinstance(source, bytes) else None
 

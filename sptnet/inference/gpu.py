@@ -1,4 +1,4 @@
-"""The network on a GPU: bytes go up into bound buffers, at a few batch sizes that are warm."""
+"""The network on a GPU, with I/O binding and a few pre-warmed batch sizes."""
 
 import logging
 from contextlib import suppress
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import GPU_NETWORK, INPUT, NETWORK, OUTPUT, ModelFolder
-from sptnet.inference.drawings import drawings
 from sptnet.inference.session import CUDA, CpuSession, open_network, relative_errors
+from sptnet.inference.synthetic import synthetic_images
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,9 @@ class _Buffer:
 
 
 class BoundSession:
-    """One lane copies while the other computes. An image that overflows fp16 goes to the CPU."""
+    """Double-buffered, so copies overlap compute. An image that overflows fp16 runs on the CPU."""
 
-    lanes = 2
+    concurrency = 2
     batch_size = BATCH_SIZES[-1]
 
     def __init__(
@@ -53,11 +53,11 @@ class BoundSession:
         self.provider: str = session.get_providers()[0]
         self._cpu = cpu
         self._idle: SimpleQueue[dict[int, _Buffer]] = SimpleQueue()
-        for _ in range(self.lanes):
-            lane = {n: _Buffer(session, [n, size, size, 3], memory) for n in BATCH_SIZES}
-            for buffer in lane.values():
+        for _ in range(self.concurrency):
+            buffers = {n: _Buffer(session, [n, size, size, 3], memory) for n in BATCH_SIZES}
+            for buffer in buffers.values():
                 buffer.run(np.zeros((1, size, size, 3), np.uint8))
-            self._idle.put(lane)
+            self._idle.put(buffers)
 
     def run(self, pixels: Pixels) -> NDArray[np.float32]:
         embeddings = self.run_on_device(pixels)
@@ -66,11 +66,11 @@ class BoundSession:
         return embeddings
 
     def run_on_device(self, pixels: Pixels) -> NDArray[np.float32]:
-        lane = self._idle.get()
+        buffers = self._idle.get()
         try:
-            return lane[min(n for n in BATCH_SIZES if n >= len(pixels))].run(pixels)
+            return buffers[min(n for n in BATCH_SIZES if n >= len(pixels))].run(pixels)
         finally:
-            self._idle.put(lane)
+            self._idle.put(buffers)
 
 
 def open_gpu(model: ModelFolder, cpu: CpuSession) -> BoundSession | None:
@@ -92,7 +92,7 @@ def first_that_works(
 ) -> BoundSession | None:
     """Try lists of providers in turn. One works if it gives the embeddings that the CPU does."""
     network = model.verified(GPU_NETWORK if GPU_NETWORK in model.checksums else NETWORK)
-    pixels = np.stack(list(drawings(2, model.image_size)))
+    pixels = np.stack(list(synthetic_images(2, model.image_size)))
     expected = open_network(network).run([OUTPUT], {INPUT: pixels})[0]
     for providers in choices:
         name = providers[0][0]

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from itertools import islice, tee
+from itertools import batched, tee
 from pathlib import Path
 from typing import Self
 
@@ -21,9 +21,9 @@ from sptnet.inference.devices import Device
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Result, answer, to_result
 
-_ANSWERED_TOGETHER = 32
-# The limit on BLAS is the whole process's, and two that overlapped would not restore it.
-_LIMITING = threading.Lock()
+_BATCH_SIZE = 32
+# BLAS's thread limit is process-wide, and overlapping changes would not restore it.
+_BLAS_LOCK = threading.Lock()
 
 
 class Recognizer:
@@ -60,10 +60,9 @@ class Recognizer:
             images = [images]
         to_name, to_embed = tee(map(_checked, images))
         numbered = enumerate(to_name)
-        embedded = self._embedder.embed(to_embed)
-        while batch := list(islice(embedded, _ANSWERED_TOGETHER)):
-            # Once woken, BLAS threads would spin on the network's cores.
-            with _LIMITING, self._blas.limit(limits=1):
+        for batch in batched(self._embedder.embed(to_embed), _BATCH_SIZE, strict=False):
+            # Idle BLAS threads would busy-wait on the network's cores.
+            with _BLAS_LOCK, self._blas.limit(limits=1):
                 answers = answer(batch, self.catalog, self.model.id)
             for given in answers:
                 position, image = next(numbered)

@@ -1,4 +1,4 @@
-"""Answering an image again from the hash of its bytes."""
+"""The cache that answers repeated images by the hash of their bytes."""
 
 import hashlib
 import threading
@@ -11,11 +11,11 @@ def content_key(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
 
 
-class Repeats[Value]:
-    """Keeps the values that were used last, up to a number of bytes. Any thread may use it."""
+class LruCache[Value]:
+    """A thread-safe least-recently-used cache, bounded in bytes."""
 
-    def __init__(self, most_bytes: int = 2**25) -> None:
-        self._room = most_bytes
+    def __init__(self, max_bytes: int = 2**25) -> None:
+        self._free_bytes = max_bytes
         self._entries: OrderedDict[bytes, tuple[Value, int]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -31,6 +31,6 @@ class Repeats[Value]:
             if key in self._entries:
                 return
             self._entries[key] = value, size + _OVERHEAD_BYTES
-            self._room -= size + _OVERHEAD_BYTES
-            while self._room < 0:
-                self._room += self._entries.popitem(last=False)[1][1]
+            self._free_bytes -= size + _OVERHEAD_BYTES
+            while self._free_bytes < 0:
+                self._free_bytes += self._entries.popitem(last=False)[1][1]

@@ -94,7 +94,7 @@ def rejection(reason: str, catalog: Catalog, model: str) -> Answer:
 
 
 def describe(class_id: int | None, catalog: Catalog) -> tuple[Status, str | None, int | None]:
-    """Return today's status, label and id of a class id. None stands for a rejected image."""
+    """Return a class id's current status, label and id. None stands for a rejected image."""
     if class_id is None:
         return "rejected", None, None
     if catalog.resolve(class_id) == NOVEL:

@@ -1,4 +1,4 @@
-"""The ONNX Runtime session, on the provider that it really got."""
+"""ONNX Runtime sessions, and the choice of execution provider."""
 
 import logging
 from pathlib import Path
@@ -22,23 +22,23 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 class Session(Protocol):
-    """Runs the network. Up to `lanes` threads may call `run`, with up to `batch_size` images."""
+    """Up to `concurrency` threads may call `run`, each with up to `batch_size` images."""
 
     provider: str
-    lanes: int
+    concurrency: int
     batch_size: int
 
     def run(self, pixels: Pixels) -> NDArray[np.float32]: ...
 
 
 class CpuSession:
-    """Single-threaded runs side by side beat one run on all cores."""
+    """One single-threaded run for each core, which is faster than one run on all cores."""
 
     provider = CPU
     batch_size = 1
 
     def __init__(self, model: ModelFolder) -> None:
-        self.lanes = usable_cpus()
+        self.concurrency = usable_cpus()
         self._session = open_network(model.verified(NETWORK))
 
     def run(self, pixels: Pixels) -> NDArray[np.float32]:

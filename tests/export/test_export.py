@@ -33,7 +33,7 @@ def test_a_run_with_prompts_gives_the_same_embeddings_in_onnx_runtime(run, tmp_p
     found = onnxruntime.InferenceSession(model.verified(NETWORK)).run(None, {INPUT: pixels})[0]
     with torch.no_grad():
         expected = encoder(torch.from_numpy(pixels))
-        encoder.prompts.start(0, seed=0)
+        encoder.prompts.initialise(0, seed=0)
         unprompted = encoder(torch.from_numpy(pixels))
 
     assert model.about["prompts"] and found.shape[1] > encoder.vit.embed_dim

@@ -15,12 +15,12 @@ from sptnet.export.parity import check_parity, fits_half
 from sptnet.export.quantise import quantise
 from sptnet.export.weights import IntegerLinear, Linear
 from sptnet.formats.model_folder import INPUT
-from sptnet.inference.drawings import drawings
 from sptnet.inference.session import open_network, relative_errors
+from sptnet.inference.synthetic import synthetic_images
 from sptnet.training.encoder import Encoder
 from sptnet.training.settings import PromptSettings
 
-PIXELS = np.stack(list(drawings(7, 32)))
+PIXELS = np.stack(list(synthetic_images(7, 32)))
 ARCHITECTURES = [
     {},
     {"reg_tokens": 4, "no_embed_class": True, "init_values": 0.5},
@@ -43,7 +43,7 @@ def embed(weights, pixels=PIXELS):
     return open_network(build_network(weights)).run(None, {INPUT: pixels})[0]
 
 
-def rounded(weights):
+def quantised(weights):
     return quantise(weights, calibrate(weights, PIXELS[:2]))
 
 
@@ -52,31 +52,31 @@ def test_each_kind_of_backbone_exports_in_every_precision(architecture):
     encoder = random_encoder(**architecture)
     weights = fold(encoder)
     assert check_parity(build_network(weights), encoder, PIXELS) < 1e-4
-    assert 0 < relative_errors(embed(rounded(weights)), embed(weights)).mean() < 0.04
+    assert 0 < relative_errors(embed(quantised(weights)), embed(weights)).mean() < 0.04
     assert fits_half(weights, PIXELS)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES[:2])
 def test_cues_are_exported_at_every_size(architecture):
     encoder = random_encoder(**architecture)
-    pixels = np.stack(list(drawings(40, 32)))
+    pixels = np.stack(list(synthetic_images(40, 32)))
     with torch.no_grad():
         tokens, summaries = encoder.trunk(encoder.normalise(torch.from_numpy(pixels)))
-    encoder.cues.fit(encoder.finish(tokens).numpy(), summaries.numpy(), np.arange(40) % 4, 8)
+    encoder.cues.fit(encoder.forward_cls(tokens).numpy(), summaries.numpy(), np.arange(40) % 4, 8)
     weights = fold(encoder)
     assert check_parity(build_network(weights), encoder, PIXELS) < 1e-4
-    assert relative_errors(embed(rounded(weights)), embed(weights)).mean() < 0.06
+    assert relative_errors(embed(quantised(weights)), embed(weights)).mean() < 0.06
     assert embed(weights.with_grid(3), PIXELS[:, :24, :24]).shape == (len(PIXELS), 48 + 8)
 
 
 def test_an_int8_embedding_does_not_depend_on_its_batch():
-    weights = rounded(fold(random_encoder()))
+    weights = quantised(fold(random_encoder()))
     alone = np.concatenate([embed(weights, pixels[None]) for pixels in PIXELS])
     np.testing.assert_allclose(embed(weights), alone, atol=1e-5)
 
 
 def test_no_input_can_saturate_a_processor_without_vnni():
-    weights = rounded(fold(random_encoder()))
+    weights = quantised(fold(random_encoder()))
     parts = [part for owner in (weights, *weights.blocks) for part in vars(owner).values()]
     layers = [part for part in parts if isinstance(part, IntegerLinear)]
     assert len(layers) == 13
@@ -91,7 +91,7 @@ def test_dead_neurons_and_empty_columns_survive_rounding():
     first = weights.blocks[0]
     first.mlp_in.weight[:, :100], first.mlp_in.bias[:100] = 0, -50
     first.mlp_out.weight[:, 0], first.mlp_norm.gain[:3] = 0, 0
-    assert relative_errors(embed(rounded(weights)), embed(weights)).mean() < 0.04
+    assert relative_errors(embed(quantised(weights)), embed(weights)).mean() < 0.04
 
 
 def test_fewer_patches_get_the_positions_that_timm_would_give_them():

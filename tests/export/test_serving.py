@@ -10,10 +10,10 @@ from commands import refusal, run
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import GPU_NETWORK, INPUT
 from sptnet.inference import gpu
-from sptnet.inference.drawings import drawings
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.repeats import Repeats
+from sptnet.inference.repeats import LruCache
 from sptnet.inference.session import CPU, CUDA, CpuSession, open_network, relative_errors
+from sptnet.inference.synthetic import synthetic_images
 
 
 def bound_on_the_cpu(model, *choices):
@@ -23,11 +23,11 @@ def bound_on_the_cpu(model, *choices):
 
 def test_bound_buffers_give_each_image_its_own_embedding(fast_model):
     session = bound_on_the_cpu(fast_model)
-    pixels = np.stack(list(drawings(64, fast_model.image_size)))
+    pixels = np.stack(list(synthetic_images(64, fast_model.image_size)))
     expected = open_network(fast_model.verified(GPU_NETWORK)).run(None, {INPUT: pixels})[0]
     parts = [slice(64), slice(3, 4), slice(9, 14), slice(20, 28), slice(5, 38), slice(1, 3)] * 2
-    with ThreadPoolExecutor(session.lanes) as lanes:
-        found = list(lanes.map(session.run, [pixels[part] for part in parts]))
+    with ThreadPoolExecutor(session.concurrency) as concurrency:
+        found = list(concurrency.map(session.run, [pixels[part] for part in parts]))
     for part, embeddings in zip(parts, found, strict=True):
         assert relative_errors(embeddings, expected[part]).max() < 2e-3
     assert relative_errors(expected, CpuSession(fast_model).run(pixels)).max() < 0.05
@@ -47,7 +47,7 @@ def test_a_device_that_gives_other_embeddings_is_not_used(fast_model, monkeypatc
 
 def test_an_image_that_overflows_on_the_device_is_embedded_on_the_cpu(fast_model, monkeypatch):
     session = bound_on_the_cpu(fast_model)
-    pixels = np.stack(list(drawings(3, fast_model.image_size)))
+    pixels = np.stack(list(synthetic_images(3, fast_model.image_size)))
     on_device = session.run(pixels)
     on_device[1] = np.nan
     monkeypatch.setattr(session, "run_on_device", lambda _: on_device.copy())
@@ -79,7 +79,7 @@ def test_a_repeat_is_known_by_its_content_and_not_by_its_name(model, tmp_path):
 
 
 def test_repeats_keep_the_most_recently_used_within_their_bytes():
-    repeats = Repeats(most_bytes=35_000)
+    repeats = LruCache(max_bytes=35_000)
     for key in (b"a", b"b", b"c", b"a", b"d"):
         if repeats.get(key) is None:
             repeats.put(key, key, 10_000)

@@ -106,21 +106,21 @@ def test_a_run_and_its_model_get_the_same_scores_on_a_split(full_run, tmp_path):
 
 
 def test_the_gpu_check_can_be_rehearsed_on_the_cpu(full_run, tmp_path):
-    brief = flags(tmp_path, *TINY, "last_block.epochs=0", "alternation.epochs=0")
+    brief = flags(tmp_path, *TINY)
     images = full_run.path.parent / "unlabelled"
 
-    records = json_lines(call("gpu-check", images, "--device", "cpu", "--minutes", 1, *brief))
+    records = json_lines(call("gpu-check", images, "--device", "cpu", *brief))
 
     def of(check):
         return [record for record in records if record["check"] == check]
 
     assert all(record["agrees"] for record in of("agreement")) and len(of("agreement")) >= 2
     assert [record["steps"] for record in of("timing")] == ["warm-up", "alternating"]
-    assert {record["rho"] for record in of("ablation")} == {None, 5, 10}
+    assert all(record["step_ms"] > 0 for record in of("timing"))
 
 
 def test_training_imports_neither_faiss_nor_kafka_nor_onnx_runtime():
-    code = "import sys, sptnet.cli.app, sptnet.training.checks.gpu; print(*sys.modules)"
+    code = "import sys, sptnet.cli.app, sptnet.training.gpu_check; print(*sys.modules)"
 
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 

@@ -8,11 +8,11 @@ from safetensors.torch import load_file, save_file
 from tiny_backbone import BACKBONE, write_weights
 
 from sptnet.formats.errors import UserError
-from sptnet.training.augment import crop, draw_crops
 from sptnet.training.backbone import load_vit
 from sptnet.training.encoder import Encoder
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
+from sptnet.training.views import crop, random_crops
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_the_variants_have_the_papers_parameter_counts(settings, count):
 def test_prompts_cover_the_borders_and_nothing_else(patch, width, frame, shared):
     size = 3 * patch
     prompts = Prompts(size, patch, PromptSettings(width, frame, shared))
-    prompts.start(1.0, seed=0)
+    prompts.initialise(1.0, seed=0)
     line = torch.arange(size)
     edge = (line % patch < width) | (line % patch >= patch - width)
     edge |= (line < frame) | (line >= size - frame)
@@ -58,7 +58,7 @@ def test_the_cls_only_last_block_equals_timms(name):
 def test_crops_stay_inside_the_image_and_half_are_flipped():
     ramp = torch.linspace(0, 1, 32).expand(200, 1, 32, 32)
 
-    lines = crop(ramp, draw_crops(200, 0.5, torch.Generator().manual_seed(0)))[:, 0, 0]
+    lines = crop(ramp, random_crops(200, 0.5, torch.Generator().manual_seed(0)))[:, 0, 0]
 
     spans = lines[:, -1] - lines[:, 0]
     assert spans.abs().min() > 0.49 and 70 < (spans < 0).sum() < 130

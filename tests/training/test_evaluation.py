@@ -11,7 +11,7 @@ from tiny_backbone import draw_classes
 from sptnet.formats.datasets import list_examples
 from sptnet.training.evaluation import auroc, measure
 from sptnet.training.splits import write_split
-from sptnet.training.trial import draw_held_out
+from sptnet.training.validation import split_held_out
 
 
 def test_the_scores_of_a_case_counted_by_hand():
@@ -59,7 +59,7 @@ def test_the_long_tailed_split_has_rho_known_images_for_each_new_one(tmp_path):
 def test_a_trial_keeps_duplicates_together_and_something_to_learn_from(rows):
     labels, groups = [label for label, _ in rows], np.array([group for _, group in rows])
 
-    aside, hidden = draw_held_out(labels, groups, seed=0)
+    aside, hidden = split_held_out(labels, groups, seed=0)
 
     labelled = np.array([label is not None for label in labels])
     for held_out in (aside, aside | hidden):
@@ -70,7 +70,7 @@ def test_a_trial_keeps_duplicates_together_and_something_to_learn_from(rows):
 def test_a_trial_hides_whole_classes_and_a_part_of_each_other():
     labels = [name for name in "abcdefghij" for _ in range(8)]
 
-    aside, hidden = draw_held_out(labels, np.arange(80), seed=0)
+    aside, hidden = split_held_out(labels, np.arange(80), seed=0)
 
     assert aside.reshape(10, 8).sum(axis=1).tolist() == [2] * 10
     assert sorted(hidden.reshape(10, 8).sum(axis=1)) == [0] * 8 + [8] * 2

@@ -27,8 +27,8 @@ def contrast(points, views, same, temperature):
         scores = [
             sum(a * b for a, b in zip(points[anchor], points[o], strict=True)) for o in others
         ]
-        chances = dict(zip(others, softmax(scores, temperature), strict=True))
-        losses.append(mean(-math.log(chances[o]) for o in others if same(anchor[1], o[1])))
+        probabilities = dict(zip(others, softmax(scores, temperature), strict=True))
+        losses.append(mean(-math.log(probabilities[o]) for o in others if same(anchor[1], o[1])))
     return mean(losses or [0])
 
 

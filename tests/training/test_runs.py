@@ -14,9 +14,9 @@ from tiny_backbone import draw_classes, tiny_machine
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
-from sptnet.training.lesson import Lesson
 from sptnet.training.run import train, train_examples
-from sptnet.training.trial import Trial
+from sptnet.training.training_set import TrainingSet
+from sptnet.training.validation import Holdout
 
 
 @pytest.fixture
@@ -68,21 +68,21 @@ def test_images_that_the_scratch_space_cannot_hold_are_still_embedded(again):
 def test_only_the_final_pass_sees_every_class_and_no_pass_sees_the_held_out_images(
     again, monkeypatch
 ):
-    passes, plan = [], Lesson.plan
+    passes, build = [], TrainingSet.build
 
-    def spy(embeddings, labels, start, places, settings):
-        passes.append((np.array(labels), places))
-        return plan(embeddings, labels, start, places, settings)
+    def spy(embeddings, labels, start, indices, settings):
+        passes.append((np.array(labels), indices))
+        return build(embeddings, labels, start, indices, settings)
 
-    monkeypatch.setattr(Lesson, "plan", spy)
-    verdicts = iter([50, 60, 55])
-    monkeypatch.setattr(Trial, "judge", lambda *_: {"all": next(verdicts)})
+    monkeypatch.setattr(TrainingSet, "build", spy)
+    recalls = iter([50, 60, 55])
+    monkeypatch.setattr(Holdout, "score", lambda *_: {"all": next(recalls)})
 
     run = again()
 
     assert run.best_stage == "last_block" and run.held_out.sum() == 12
     assert [len(set(labels) - {None}) for labels, _ in passes] == [3, 3, 4]
-    assert not any(run.held_out[places].any() for _, places in passes)
+    assert not any(run.held_out[indices].any() for _, indices in passes)
     assert not any(labels[run.held_out].any() for labels, _ in passes[:2])
 
 

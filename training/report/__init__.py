@@ -1,1 +1,1 @@
-"""What a run shows of itself: one HTML page that stands alone, and a CSV of labels."""
+"""A run's outputs for people: a self-contained HTML page, and a CSV of labels."""

@@ -6,7 +6,8 @@ from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.fit import Fit
 from sptnet.formats.files import image_id
 from sptnet.formats.tables import write_csv
-from sptnet.training.run_folder import RunFolder
+
+from ..run_folder import RunFolder
 
 
 def write_labels(path: Path, run: RunFolder, found: Fit) -> None:

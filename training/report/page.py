@@ -12,10 +12,11 @@ from jinja2 import Environment, StrictUndefined
 from sptnet.discovery.fit import Fit
 from sptnet.discovery.vectors import unit
 from sptnet.formats.files import image_id
-from sptnet.training.losses import TERMS
-from sptnet.training.neighbours import Neighbours
-from sptnet.training.report import drawing, findings
-from sptnet.training.run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+
+from ..losses import TERMS
+from ..neighbours import Neighbours
+from ..run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+from . import diagnostics, figures
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 _MAPPED = 1000
@@ -34,13 +35,13 @@ def write_report(path: Path, run: RunFolder, found: Fit) -> None:
 
 
 class _Page:
-    """What the template asks for."""
+    """The template's data."""
 
     def __init__(self, run: RunFolder, found: Fit) -> None:
         self._run, self._catalog = run, found.catalog
         self._embeddings = run.embeddings(run.best_stage)
         self._random = np.random.default_rng(run.settings.seed)
-        self._places = found.catalog.positions(found.class_ids)
+        self._indices = found.catalog.positions(found.class_ids)
         self.labels = [label for _, label in run.examples]
         self.names = found.catalog.names(found.class_ids)
         self.sizes = Counter(self.names)
@@ -49,7 +50,7 @@ class _Page:
         paths = [self._run.examples[row].path for row in rows]
         return [
             {"source": source, "path": path, "label": self.labels[row]}
-            for row, path, source in zip(rows, paths, drawing.thumbnails(paths), strict=True)
+            for row, path, source in zip(rows, paths, figures.thumbnails(paths), strict=True)
         ]
 
     @cached_property
@@ -57,8 +58,8 @@ class _Page:
         """From the commonest to the rarest."""
         priors = self._catalog.priors
         return [
-            {"place": place, "prior": priors[place], **asdict(self._catalog.classes[place])}
-            for place in np.argsort(-priors, kind="stable").tolist()
+            {"index": index, "prior": priors[index], **asdict(self._catalog.classes[index])}
+            for index in np.argsort(-priors, kind="stable").tolist()
         ]
 
     def curves(self, stage: str) -> list[dict[str, Any]]:
@@ -67,7 +68,7 @@ class _Page:
         return [
             {
                 "name": name.replace("_", " "),
-                "points": drawing.polyline(steps, values, 200, 70),
+                "points": figures.polyline(steps, values, 200, 70),
                 "first": values[0],
                 "last": values[-1],
                 "steps": int(steps[-1]),
@@ -77,14 +78,14 @@ class _Page:
 
     def dots(self) -> list[dict[str, Any]]:
         rows = np.sort(self._random.permutation(len(self.names))[:_MAPPED])
-        flat = drawing.flat_map(self._embeddings[rows], self._run.settings.seed)
+        flat = figures.tsne_map(self._embeddings[rows], self._run.settings.seed)
         return [
             {
                 "x": x,
                 "y": y,
                 "name": self.names[row],
-                "hue": self._places[row] * 137.5 % 360,
-                "known": self.names[row] and self._catalog.classes[self._places[row]].known,
+                "hue": self._indices[row] * 137.5 % 360,
+                "known": self.names[row] and self._catalog.classes[self._indices[row]].known,
             }
             for row, (x, y) in zip(rows.tolist(), flat, strict=True)
         ]
@@ -95,29 +96,29 @@ class _Page:
         each = int(np.clip(_SHEET_PICTURES // max(1, len(discovered)), 4, _LISTED))
         sheets = []
         for entry in discovered:
-            rows = np.flatnonzero(self._places == entry["place"])
+            rows = np.flatnonzero(self._indices == entry["index"])
             points = unit(self._embeddings[rows])
             ordered = rows[np.argsort(-points @ points.sum(axis=0))]
             spread = np.linspace(0, len(rows) - 1, min(each, len(rows))).astype(int)
             sheets.append((entry["name"], ordered[spread].tolist()))
         return sheets
 
-    def confusions(self) -> list[findings.Confusion]:
+    def confusions(self) -> list[diagnostics.Confusion]:
         near = Neighbours.find(self._embeddings)
-        return findings.confusions(near, self.names, _LISTED)
+        return diagnostics.confusions(near, self.names, _LISTED)
 
-    def mistakes(self) -> list[findings.Mistake]:
-        return findings.label_mistakes(self._frozen_neighbours, self.labels, self.names)
+    def mistakes(self) -> list[diagnostics.Mistake]:
+        return diagnostics.label_mistakes(self._frozen_neighbours, self.labels, self.names)
 
     def duplicates(self) -> list[list[int]]:
-        return findings.duplicates(self._frozen_neighbours, self.labels)
+        return diagnostics.duplicates(self._frozen_neighbours, self.labels)
 
     def prompts(self) -> dict[str, Any] | None:
         if PROMPTS not in self._run.stages:
             return None
         prompts = self._run.load_encoder(PROMPTS).prompts
         return {
-            "source": drawing.prompt_picture(prompts()),
+            "source": figures.prompt_picture(prompts()),
             "count": sum(values.numel() for values in prompts.parameters()),
             "largest": float(prompts().abs().max()),
         }
@@ -126,11 +127,11 @@ class _Page:
         rows = self._random.permutation(len(self.names))[:6]
         paths = [self._run.examples[row].path for row in rows]
         return {
-            stage: drawing.attention_pictures(self._run.load_encoder(stage), paths)
+            stage: figures.attention_pictures(self._run.load_encoder(stage), paths)
             for stage in self._run.stages
         }
 
     @cached_property
     def _frozen_neighbours(self) -> Neighbours:
-        """Training pulls a wrongly labelled image towards its label, so it is judged before."""
+        """Frozen embeddings, since training pulls a mislabelled image towards its label."""
         return Neighbours.find(self._run.embeddings(FROZEN))

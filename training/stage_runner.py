@@ -1,7 +1,7 @@
 """The stages of one run, each starting from the one before.
 
-A trial pass trains them with some classes hidden, and judges each. The final pass then repeats them
-up to the best one, with every class.
+The trial pass trains with some classes hidden, and validates each stage. The final pass repeats
+the stages up to the best one, with every class.
 """
 
 import json
@@ -18,70 +18,71 @@ from sptnet.discovery.fit import Fit, fit
 from sptnet.discovery.vectors import rank_in_group
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
-from sptnet.training import run_folder
-from sptnet.training.features import Features, Images
-from sptnet.training.journal import Journal
-from sptnet.training.lesson import Lesson
-from sptnet.training.machine import Machine
-from sptnet.training.neighbours import Neighbours
-from sptnet.training.ranks import Ranks
-from sptnet.training.run_folder import EMBEDDINGS, FROZEN, LAST_BLOCK, PROMPTS, read_tensors
-from sptnet.training.scratch import TokenStore
-from sptnet.training.settings import TrainSettings
-from sptnet.training.stages import Checkpoints, invite, run_steps, schedule_of
-from sptnet.training.trainer import Trainer
-from sptnet.training.trial import Trial, draw_held_out
-from sptnet.training.views import CachedViews, FreshViews, Views
+
+from . import run_folder
+from .distributed import Ranks
+from .features import FeatureExtractor, ImageFiles
+from .loop import broadcast_stage, run_steps, stage_schedule
+from .machine import Machine
+from .neighbours import Neighbours
+from .run_folder import EMBEDDINGS, FROZEN, LAST_BLOCK, PROMPTS, read_tensors
+from .run_writer import RunWriter
+from .scratch import TokenStore
+from .settings import TrainSettings
+from .trainer import Trainer
+from .training_set import TrainingSet
+from .validation import Holdout, split_held_out
+from .views import AugmentedViews, CachedViews, Views
 
 log = logging.getLogger(__name__)
 
 _OUTPUTS = "frozen-outputs.safetensors"
 
 
-class Course:
-    """A "row" counts all listed files, and a "place" only the readable ones."""
+class StageRunner:
+    """A "row" numbers all listed files, and an "index" only the readable ones."""
 
     def __init__(
         self,
         examples: Sequence[Example],
-        images: Images,
-        features: Features,
-        journal: Journal,
+        images: ImageFiles,
+        features: FeatureExtractor,
+        writer: RunWriter,
         settings: TrainSettings,
         machine: Machine,
     ) -> None:
         self._examples, self._images, self._features = examples, images, features
-        self._journal, self._settings, self._machine = journal, settings, machine
+        self._writer, self._settings, self._machine = writer, settings, machine
         self._encoder = features.encoder
         self._store: TokenStore | None = None
         self._embeddings = np.empty(0)
 
-    def complete(self, stages: Sequence[str]) -> str:
+    def run(self, stages: Sequence[str]) -> str:
         """Return the best stage, having trained it and those before it with every class."""
-        self._reach(FROZEN, FROZEN, [])
+        self._run_pass(FROZEN, FROZEN, [])
         self._write_examples()
         best = stages[-1]
         if self._settings.judge:
-            scores = {FROZEN: self._judged(FROZEN)}
+            scores = {FROZEN: self._validate(FROZEN)}
             for stage in stages[1:]:
-                self._reach(f"trial-{stage}", stage, self._trial.shown)
-                scores[stage] = self._judged(stage)
+                self._run_pass(f"trial-{stage}", stage, self._holdout.train_labels)
+                scores[stage] = self._validate(stage)
             if scores[FROZEN] is None and len(stages) > 1:
                 log.warning("There are too few labelled images to show that training helps")
-            best = max(stages, key=lambda stage: scores[stage] or 0)  # Of equals, the first.
+            best = max(stages, key=lambda stage: scores[stage] or 0)  # A tie goes to the first.
         self._load(FROZEN)
         for stage in stages[1 : stages.index(best) + 1]:
-            self._reach(f"final-{stage}", stage, self._labels)
-        self._journal.note(stages=list(stages))
-        (self._journal.folder / _OUTPUTS).unlink(missing_ok=True)
+            self._run_pass(f"final-{stage}", stage, self._labels)
+        self._writer.update(stages=list(stages))
+        (self._writer.folder / _OUTPUTS).unlink(missing_ok=True)
         return best
 
-    def _reach(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
-        """Take the encoder through one pass of a stage, unless the journal has that behind it."""
-        journal = self._journal
-        file = run_folder.stage_file(journal.folder, stage)
-        checkpoint = journal.folder / f"checkpoint-{name}.safetensors"
-        if name in journal.fields["done"]:
+    def _run_pass(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
+        """Run one pass of a stage, or load its result if it is already done."""
+        writer = self._writer
+        file = run_folder.stage_file(writer.folder, stage)
+        checkpoint = writer.folder / f"checkpoint-{name}.safetensors"
+        if name in writer.fields["done"]:
             log.info("Resuming after %s", name)
             self._load(stage)
         else:
@@ -89,27 +90,27 @@ class Course:
                 self._embed_frozen() if stage == FROZEN else self._train(stage, labels, checkpoint)
             )
             self._embeddings = found.numpy()
-            journal.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: found})
-            journal.note(done=[*journal.fields["done"], name])
+            writer.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: found})
+            writer.update(done=[*writer.fields["done"], name])
         checkpoint.unlink(missing_ok=True)
 
     def _load(self, stage: str) -> None:
-        tensors = read_tensors(run_folder.stage_file(self._journal.folder, stage))
+        tensors = read_tensors(run_folder.stage_file(self._writer.folder, stage))
         self._embeddings = tensors.pop(EMBEDDINGS).numpy()
         self._encoder.load_state_dict(tensors, strict=False)
 
-    def _judged(self, stage: str) -> float | None:
-        scores = self._journal.fields["scores"]
+    def _validate(self, stage: str) -> float | None:
+        scores = self._writer.fields["scores"]
         if stage not in scores:
-            score = self._trial.judge(self._discover(self._trial.shown))
-            self._journal.note(scores=scores | {stage: score})
+            score = self._holdout.score(self._discover(self._holdout.train_labels))
+            self._writer.update(scores=scores | {stage: score})
             if score["all"] is not None:
                 log.info("Stage %s recalls %.1f%% of the held-out images", stage, score["all"])
-        return self._journal.fields["scores"][stage]["all"]
+        return self._writer.fields["scores"][stage]["all"]
 
     def _embed_frozen(self) -> Tensor:
         images, settings = self._images, self._settings
-        self._journal.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
+        self._writer.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
         if settings.preset != "frozen" and settings.last_block.cached:
             self._store = self._new_store()
         found = self._features.outputs(images, list(images.digests), self._store)
@@ -127,11 +128,10 @@ class Course:
             }
             for row, reason in sorted(images.unreadable.items())
         ]
-        with self._journal.writing(run_folder.LEFT_OUT) as path:
-            path.write_text(json.dumps(left_out))
+        self._writer.write(run_folder.LEFT_OUT, json.dumps(left_out).encode())
         outputs = [found[row] for row in self._rows]
         if settings.preset != "frozen":
-            self._journal.write_tensors(_OUTPUTS, {"outputs": torch.stack(outputs)})
+            self._writer.write_tensors(_OUTPUTS, {"outputs": torch.stack(outputs)})
         return self._encoder.embeddings(outputs)
 
     def _write_examples(self) -> None:
@@ -139,20 +139,21 @@ class Course:
             {"path": str(self._examples[row].path), "label": label, "held_out": bool(out)}
             for row, label, out in zip(self._rows, self._labels, self._held_out[0], strict=True)
         ]
-        with self._journal.writing(run_folder.EXAMPLES) as path:
-            path.write_text(json.dumps(table))
+        self._writer.write(run_folder.EXAMPLES, json.dumps(table).encode())
 
     def _train(self, stage: str, labels: Sequence[str | None], checkpoint: Path) -> Tensor:
-        settings, journal, encoder = self._settings, self._journal, self._encoder
-        places = np.flatnonzero(np.isin(self._rows, self._fitting) & ~self._held_out[0])
-        if not len(places):
+        settings, writer, encoder = self._settings, self._writer, self._encoder
+        indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & ~self._held_out[0])
+        if not len(indices):
             raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
         if stage == LAST_BLOCK:
             self._fit_cues(labels)
-        lesson = Lesson.plan(self._embeddings, labels, self._discover(labels), places, settings)
-        rows = [self._rows[place] for place in places]
+        data = TrainingSet.build(
+            self._embeddings, labels, self._discover(labels), indices, settings
+        )
+        rows = [self._rows[index] for index in indices]
         paths = [self._images.paths[row] for row in rows]
-        stored = sorted(set(self._rows) & set(self._fitting))
+        stored = sorted(set(self._rows) & set(self._scratch_rows))
         views: Views
         if stage == LAST_BLOCK and settings.last_block.cached:
             if self._store is None:
@@ -161,26 +162,24 @@ class Course:
             views, ranks = CachedViews(self._store, rows), Ranks()
         else:
             self._store = None
-            views, ranks = FreshViews(encoder, paths, journal.folder), self._machine.ranks
+            views, ranks = AugmentedViews(encoder, paths, writer.folder), self._machine.ranks
         if stage == PROMPTS:
-            encoder.prompts.start(settings.prompts.start_noise, settings.seed)
-        schedule = schedule_of(stage, len(rows), settings)
-        trainer = Trainer(encoder, views, lesson, schedule, settings, ranks)
+            encoder.prompts.initialise(settings.prompts.start_noise, settings.seed)
+        schedule = stage_schedule(stage, len(rows), settings)
+        trainer = Trainer(encoder, views, data, schedule, settings, ranks)
         if checkpoint.exists():
             trainer.restore(read_tensors(checkpoint))
             log.info("Resuming stage %s after step %d", stage, trainer.steps_done)
         parts = {
             "encoder": encoder.state_dict(),
-            "lesson": vars(lesson),
+            "training_set": vars(data),
             "trainer": trainer.state(),
         }
-        invite(ranks, stage, paths, settings, parts)
-        write = partial(journal.write_tensors, checkpoint.name)
-        run_steps(
-            trainer, f"Training {stage}", Checkpoints(write, self._machine.checkpoint_seconds)
-        )
+        broadcast_stage(ranks, stage, paths, settings, parts)
+        write = partial(writer.write_tensors, checkpoint.name)
+        run_steps(trainer, f"Training {stage}", write, self._machine.checkpoint_seconds)
         history = {"curves": trainer.curves, "prior": trainer.prior}
-        journal.write_tensors(run_folder.history_file(journal.folder, stage).name, history)
+        writer.write_tensors(run_folder.history_file(writer.folder, stage).name, history)
 
         found = self._store.outputs(stored) if self._store else {}
         if rest := [row for row in self._rows if row not in found]:
@@ -191,10 +190,10 @@ class Course:
         if not (width := self._settings.model.cues):
             return
         encoder, seen = self._encoder, ~self._held_out[0]
-        outputs = read_tensors(self._journal.folder / _OUTPUTS)["outputs"]
+        outputs = read_tensors(self._writer.folder / _OUTPUTS)["outputs"]
         cls, summaries = np.split(outputs.numpy()[seen], [encoder.vit.embed_dim], axis=1)
         encoder.cues.fit(cls, summaries, self._discover(labels).class_ids[seen], width)
-        self._embeddings = encoder.embeddings([*outputs]).numpy()
+        self._embeddings = encoder.embeddings(outputs).numpy()
 
     def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
         found = self._features.outputs(self._images, rows, store)
@@ -203,16 +202,16 @@ class Course:
         return found
 
     def _new_store(self) -> TokenStore:
-        folder = self._journal.folder
-        return TokenStore(self._fitting, self._encoder, self._settings.precision, folder)
+        folder = self._writer.folder
+        return TokenStore(self._scratch_rows, self._encoder, self._settings.precision, folder)
 
     def _discover(self, labels: Sequence[str | None]) -> Fit:
         found = fit(self._embeddings, labels, self._settings.discovery)
-        return run_folder.with_priors(found, self._journal.fields["priors"])
+        return run_folder.with_priors(found, self._writer.fields["priors"])
 
     @cached_property
-    def _fitting(self) -> list[int]:
-        """The rows that the scratch space holds, taken in turn unlabelled and labelled."""
+    def _scratch_rows(self) -> list[int]:
+        """The rows that fit in scratch space, balanced over unlabelled, labelled and classes."""
         random = np.random.default_rng(self._settings.seed)
         names = np.unique([label or "" for _, label in self._examples], return_inverse=True)[1]
         labelled = np.array([label is not None for _, label in self._examples])
@@ -220,12 +219,12 @@ class Course:
         order = np.argsort(rank_in_group(labelled.astype(int), in_class), kind="stable")
         token_bytes = 2 * self._encoder.token_count * self._encoder.vit.embed_dim
         row_bytes = max(token_bytes, 3 * self._settings.image_size**2)
-        room = int(self._settings.scratch_gigabytes * 1e9 / row_bytes)
-        return sorted(order[:room].tolist())
+        capacity = int(self._settings.scratch_gigabytes * 1e9 / row_bytes)
+        return sorted(order[:capacity].tolist())
 
     @cached_property
     def _rows(self) -> list[int]:
-        left_out = run_folder.read_table(self._journal.folder / run_folder.LEFT_OUT)
+        left_out = run_folder.read_table(self._writer.folder / run_folder.LEFT_OUT)
         return sorted(set(range(len(self._examples))) - {entry["row"] for entry in left_out})
 
     @cached_property
@@ -234,11 +233,11 @@ class Course:
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Marks what is set aside, which no step sees, and what a trial hides as well."""
-        frozen = read_tensors(run_folder.stage_file(self._journal.folder, FROZEN))[EMBEDDINGS]
+        """Masks of the images that no pass trains on, and of the trial's hidden classes."""
+        frozen = read_tensors(run_folder.stage_file(self._writer.folder, FROZEN))[EMBEDDINGS]
         duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
-        return draw_held_out(self._labels, duplicates, self._settings.seed)
+        return split_held_out(self._labels, duplicates, self._settings.seed)
 
     @cached_property
-    def _trial(self) -> Trial:
-        return Trial(self._labels, np.logical_or(*self._held_out))
+    def _holdout(self) -> Holdout:
+        return Holdout(self._labels, np.logical_or(*self._held_out))

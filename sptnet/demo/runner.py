@@ -1,4 +1,4 @@
-"""The demo runs the commands that a user would, and says what happened."""
+"""Runs the demo's commands as a user would, and prints their results."""
 
 import json
 import os
@@ -22,41 +22,41 @@ _SHEET_COLUMNS = 12
 _STREAM = ("SPTNET_KAFKA", "SPTNET_PORT", "SPTNET_ROLE", "SPTNET_WATCH")
 
 
-def tell(images: Path | None, out: Path, model_only: bool) -> None:
+def run_demo(images: Path | None, out: Path, model_only: bool) -> None:
     require_unused(out)
     labelled, stream, run, model, state = (
         out / name for name in ("labelled", "stream", "run", "model", "state")
     )
     scenario = write_scenario(class_folders(images) if images else digits(), labelled, stream)
     known, new = sorted(scenario.known), sorted({*scenario.truth.values()} - scenario.known)
-    _say(f"Images: {f'a sample of {images}' if images else DIGITS_CREDIT}.")
-    _say(f"Labelled: {scenario.labelled} images of {', '.join(known)}.")
-    _say(f"The stream: {len(scenario.truth)} others. Unannounced, it brings {', '.join(new)}.")
+    _print(f"Images: {f'a sample of {images}' if images else DIGITS_CREDIT}.")
+    _print(f"Labelled: {scenario.labelled} images of {', '.join(known)}.")
+    _print(f"The stream: {len(scenario.truth)} others. Unannounced, it brings {', '.join(new)}.")
 
     for step in (("train", labelled, "--out", run), ("export", run, "--out", model)):
-        with _running(*step) as output:
+        with _run_command(*step) as output:
             sys.stdout.writelines(output)
     if model_only:
         return
     options = ("--state", state, "--folder", stream, "--rediscover-images", 100)
-    with _running("stream", model, *options, TQDM_DISABLE="1") as output:
+    with _run_command("stream", model, *options, TQDM_DISABLE="1") as output:
         _show_timeline(output, scenario)
 
     answers = {row["id"]: row["label"] for row in current_labels(state)}
     _show_accuracy(answers, scenario)
     if rows := _found_classes(answers, scenario, stream):
         contact_sheet(rows).save(out / "found.png")
-        _say(f"What was found: {out / 'found.png'}")
+        _print(f"What was found: {out / 'found.png'}")
     program = Path(sys.executable).with_name("sptnet-cli")
     command = shlex.join(map(str, (program, "review", model, "--state", state)))
-    _say(f"\nTo look at the classes and name them, run:\n{command}")
+    _print(f"\nTo look at the classes and name them, run:\n{command}")
 
 
 @contextmanager
-def _running(*arguments: object, **environment: str) -> Iterator[Iterable[str]]:
+def _run_command(*arguments: object, **environment: str) -> Iterator[Iterable[str]]:
     """Each step is a process, since torch and FAISS cannot share one on macOS."""
     words = [*map(str, arguments)]
-    _say(f"\n$ sptnet-cli {shlex.join(words)}")
+    _print(f"\n$ sptnet-cli {shlex.join(words)}")
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "sptnet", *words],
         stdout=subprocess.PIPE,
@@ -81,17 +81,19 @@ def _show_timeline(lines: Iterable[str], scenario: Scenario) -> None:
             continue
         statuses.append(result["status"])
         if len(statuses) == 1:
-            _say(f"{'images':>7}  {'classes found':>13}  novel on arrival")
+            _print(f"{'images':>7}  {'classes found':>13}  novel on arrival")
         if len(statuses) % step == 0 or len(statuses) == total:
             share = statuses[-step:].count("novel") / step
-            _say(f"{len(statuses):>7}  {len(found):>13}  {share:>4.0%} {'#' * round(50 * share)}")
+            _print(f"{len(statuses):>7}  {len(found):>13}  {share:>4.0%} {'#' * round(50 * share)}")
 
 
 def _show_accuracy(answers: dict[str, str | None], scenario: Scenario) -> None:
     truth = scenario.truth
     scores = score([*truth.values()], [answers[name] for name in truth], scenario.known)
-    _say(f"\nIt ends with {scores.discovered_classes} new classes; there are {scores.new_classes}.")
-    _say(
+    _print(
+        f"\nIt ends with {scores.discovered_classes} new classes; there are {scores.new_classes}."
+    )
+    _print(
         f"Accuracy: {scores.all:.1f}% of all images, {scores.old:.1f}% of the known classes' "
         f"and {scores.new:.1f}% of the new classes'."
     )
@@ -114,5 +116,5 @@ def _found_classes(
     return rows
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     print(text, flush=True)

@@ -1,4 +1,4 @@
-"""Judging a stage on labelled images whose labels it has not seen."""
+"""The held-out split on which stages are compared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,18 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from sptnet.discovery.fit import Fit
-from sptnet.training.evaluation import class_recalls
+
+from .evaluation import class_recalls
 
 _HIDDEN_CLASSES = 0.2
 _SET_ASIDE = 0.25
 
 
-def draw_held_out(
+def split_held_out(
     labels: Sequence[str | None], duplicates: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mark a part of each class to set aside, and all images of the classes to hide.
+    """Return two masks: a quarter of each class, and all images of a fifth of the classes.
 
-    `duplicates` gives near-duplicates the same number. They stay on one side.
+    Images with the same id in `duplicates` stay on one side of the split.
     """
     random = np.random.default_rng(seed)
     names = np.array([label or "" for label in labels])
@@ -25,38 +26,37 @@ def draw_held_out(
     aside = np.zeros(len(names), bool)
     for name in classes:
         members = np.flatnonzero(names == name)
-        room = round(_SET_ASIDE * len(members))
+        quota = round(_SET_ASIDE * len(members))
         groups, sizes = np.unique(duplicates[members], return_counts=True)
-        for place in random.permutation(len(groups)):
-            if sizes[place] <= room:
-                aside[members[duplicates[members] == groups[place]]] = True
-                room -= sizes[place]
+        for index in random.permutation(len(groups)):
+            if sizes[index] <= quota:
+                aside[members[duplicates[members] == groups[index]]] = True
+                quota -= int(sizes[index])
     hidden_count = max(1, round(_HIDDEN_CLASSES * len(classes))) if len(classes) > 2 else 0
     hidden = np.isin(names, classes[:hidden_count])
 
-    def unmixed(marked: np.ndarray) -> np.ndarray:  # One picture can be filed under two classes.
+    def without_leaks(marked: np.ndarray) -> np.ndarray:  # A duplicate may have another label.
         return marked & ~np.isin(duplicates, duplicates[(names != "") & ~marked])
 
-    aside = unmixed(aside)
-    return aside, unmixed(aside | hidden) & hidden
+    aside = without_leaks(aside)
+    return aside, without_leaks(aside | hidden) & hidden
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Holdout:
     labels: Sequence[str | None]
-    held_out: np.ndarray
-    """Marks the images to judge on. A class with all its images among them is hidden."""
+    held_out: np.ndarray  # (images,) bool. A class that is wholly held out is "hidden".
 
     @property
-    def shown(self) -> list[str | None]:
-        """The labels that training may see."""
+    def train_labels(self) -> list[str | None]:
+        """The labels, with None for the held-out images."""
         return [None if out else y for y, out in zip(self.labels, self.held_out, strict=True)]
 
-    def judge(self, found: Fit) -> dict[str, float | None]:
-        """Return mean per-class recall in percent, for a fit to the `shown` labels."""
+    def score(self, found: Fit) -> dict[str, float | None]:
+        """Return mean per-class recall in percent, for a fit to `train_labels`."""
         rows = np.flatnonzero(self.held_out)
         truth = [str(self.labels[row]) for row in rows.tolist()]
-        known = {label for label in self.shown if label}
+        known = {label for label in self.train_labels if label}
         recalls, _ = class_recalls(truth, found.catalog.names(found.class_ids[rows]), known)
         parts = {
             "all": list(recalls.values()),

@@ -1,4 +1,4 @@
-"""Several processes under torchrun. Rank 0 leads the run, and the others join its heavy steps."""
+"""Data parallelism under torchrun. Rank 0 drives the run, and the others join its steps."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,14 +22,14 @@ class Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls()
             return
-        # The followers wait while the leader embeds and discovers, which can take hours.
+        # The other ranks wait while rank 0 embeds and discovers, which can take hours.
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(days=1))
         yield cls(distributed.get_rank(), distributed.get_world_size())
         distributed.destroy_process_group()
 
     def broadcast(self, message: bytes = b"") -> bytes:
-        """Return the leader's message on every rank."""
+        """Return rank 0's message on every rank."""
         if self.count == 1:
             return message
         length = torch.tensor(len(message))
@@ -40,14 +40,13 @@ class Ranks:
         distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0)
         return bytes(buffer)
 
-    def share(self, batch: Tensor, dim: int) -> Tensor:
-        """Return this rank's part of a batch."""
+    def shard(self, batch: Tensor, dim: int) -> Tensor:
         return batch.chunk(self.count, dim)[self.rank]
 
     def gather(self, part: Tensor, dim: int) -> Tensor:
-        """Join all ranks' parts. The gradient flows into this rank's part alone.
+        """All-gather, with the gradient flowing into this rank's shard alone.
 
-        Each rank then computes the same loss, and `sum_gradients` makes its gradient whole.
+        Each rank then computes the same loss, and `sum_gradients` completes its gradient.
         """
         if self.count == 1:
             return part

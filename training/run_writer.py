@@ -1,4 +1,4 @@
-"""A run folder while it is written. Every file arrives by a rename, so any moment can resume."""
+"""Writing a run folder. Each file is renamed into place, so a run can resume at any point."""
 
 import json
 import os
@@ -14,32 +14,33 @@ from torch import Tensor
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description, require_unused, write_description
-from sptnet.training.run_folder import DESCRIPTION, FORMAT_VERSION
-from sptnet.training.settings import TrainSettings
+
+from .run_folder import DESCRIPTION, FORMAT_VERSION
+from .settings import TrainSettings
 
 _LOCK = ".lock"
 _PARTIAL = ".partial"
 
 
-class Journal:
+class RunWriter:
     def __init__(self, folder: Path, fields: dict[str, Any]) -> None:
         self.folder = folder
-        self.fields = fields
-        """What run.json holds."""
+        self.fields = fields  # The content of run.json.
 
-    def note(self, **fields: Any) -> None:
+    def update(self, **fields: Any) -> None:
         self.fields |= fields
-        with self.writing(DESCRIPTION) as path:
+        with self.atomic_path(DESCRIPTION) as path:
             write_description(path, FORMAT_VERSION, self.fields)
 
     def write_tensors(self, name: str, tensors: dict[str, Tensor]) -> None:
-        with self.writing(name) as path:
-            path.write_bytes(
-                save({key: value.cpu().contiguous() for key, value in tensors.items()})
-            )
+        self.write(name, save({key: value.cpu().contiguous() for key, value in tensors.items()}))
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.atomic_path(name) as path:
+            path.write_bytes(content)
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def atomic_path(self, name: str) -> Iterator[Path]:
         partial = self.folder / _PARTIAL
         yield partial
         with partial.open("rb+") as file:
@@ -54,7 +55,7 @@ def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | N
             require_unused(folder)
         return None
     fields = read_description(folder / DESCRIPTION, FORMAT_VERSION, "run folder")
-    if fields.get("done") == []:  # It stopped before it made anything that the cache lacks.
+    if fields.get("done") == []:  # No pass finished, so starting over loses nothing.
         return None
     before = _flat(fields.get("settings", {}))
     for name, now in _flat(asdict(settings)).items():
@@ -65,26 +66,23 @@ def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | N
 
 
 @contextmanager
-def open_journal(
+def open_writer(
     folder: Path, settings: TrainSettings, inputs: dict[str, Any]
-) -> Iterator[Journal]:
+) -> Iterator[RunWriter]:
     """Start a run, or go on with the one that has the same settings and `inputs`."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, blocking=False)
     try:
-        lock.acquire()
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
     except Timeout as error:
         raise UserError(f"Another process is training in {folder}.") from error
-    try:
-        journal = Journal(folder, check_resumable(folder, settings) or {})
-        if not journal.fields:
-            journal.note(settings=asdict(settings), **inputs, done=[], scores={}, best_stage=None)
+    with lock:
+        writer = RunWriter(folder, check_resumable(folder, settings) or {})
+        if not writer.fields:
+            writer.update(settings=asdict(settings), **inputs, done=[], scores={}, best_stage=None)
         for name, value in inputs.items():
-            if journal.fields.get(name) != value:
+            if writer.fields.get(name) != value:
                 raise _another_run(folder, f"on other {name}")
-        yield journal
-    finally:
-        lock.release()
+        yield writer
 
 
 def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

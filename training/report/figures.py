@@ -1,4 +1,4 @@
-"""The report's pictures: data URIs, and coordinates for its SVG."""
+"""The report's figures: data URIs, and coordinates for its SVG."""
 
 import base64
 import io
@@ -12,9 +12,10 @@ from sklearn.manifold import TSNE
 
 from sptnet.discovery.vectors import unit
 from sptnet.formats.errors import BadImageError
-from sptnet.training.encoder import Encoder
-from sptnet.training.last_block import cls_attention, standardise
-from sptnet.training.pictures import decoded
+
+from ..encoder import Encoder
+from ..last_block import cls_attention, standardise
+from ..loading import decoded
 
 THUMBNAIL = 80
 _ATTENTION_SIZE = 144
@@ -35,7 +36,7 @@ def thumbnails(paths: Sequence[Path]) -> list[str]:
     ]
 
 
-def flat_map(embeddings: np.ndarray, seed: int) -> np.ndarray:
+def tsne_map(embeddings: np.ndarray, seed: int) -> np.ndarray:
     """Return t-SNE coordinates from 0 to 1."""
     points = unit(embeddings)
     if len(points) < 4 or np.ptp(points, axis=0).max() < 1e-6:
@@ -55,7 +56,7 @@ def polyline(xs: np.ndarray, ys: np.ndarray, width: int, height: int) -> str:
 
 
 def prompt_picture(prompts: torch.Tensor) -> str:
-    """Show zero as grey, and three times the typical value as full colour."""
+    """Map zero to grey, and three times the RMS value to full colour."""
     scaled = prompts / (3 * prompts[prompts != 0].square().mean().sqrt())
     pixels = (127.5 * (1 + scaled.clamp(-1, 1))).byte().permute(1, 2, 0)
     return data_uri(Image.fromarray(pixels.numpy()), "png")
@@ -63,7 +64,7 @@ def prompt_picture(prompts: torch.Tensor) -> str:
 
 @torch.no_grad()
 def attention_pictures(encoder: Encoder, paths: Sequence[Path]) -> list[str]:
-    """Dim each image where the last block's CLS token, averaged over its heads, does not look."""
+    """Mask each image by the last block's CLS attention, averaged over the heads."""
     vit, shown, pictures = encoder.vit, (_ATTENTION_SIZE,) * 2, []
     for pixels in decoded(paths, encoder.image_size):
         if isinstance(pixels, BadImageError):

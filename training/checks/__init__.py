@@ -1,1 +1,0 @@
-"""Measurements of training itself, for `gpu-check` and the benchmarks."""
