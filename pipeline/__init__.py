@@ -1,1 +1,1 @@
-"""The running service: worker, discoverer, store, transports and metrics."""
+"""The running service: worker, state, transports, monitoring, review and HTTP."""

@@ -1,4 +1,4 @@
-"""Putting the roles, a transport and the HTTP server together, until told to stop."""
+"""Running the roles, a transport and the HTTP server in one process."""
 
 import gc
 import signal
@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING, TextIO
 
 from threadpoolctl import threadpool_limits
 
-from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 
 from .monitoring.health import LoopHealth
-from .settings import MODEL_PATH, REMEMBERED, Role, StreamSettings
+from .settings import Role, StreamSettings
 from .web.endpoint import Endpoint, withdraw_address
 from .worker import Worker
 
@@ -84,13 +83,15 @@ def stream_kafka(
 def reviewing(model: ModelFolder, state: Path, settings: StreamSettings) -> Iterator[Endpoint]:
     """Serve the review page and the API on a stopped stream's state."""
     from .state.discoverer import Discoverer
-    from .state.store import Store
+    from .state.reader import read_state
 
-    state_folder.connect(state).close()  # A mistyped path must not become a new state.
-    with closing(Store(state, model)) as store:
-        discoverer = Discoverer(store, model, replace(settings, **store.get(REMEMBERED, {})))
-        with _serving([], discoverer, settings) as endpoint:
-            yield endpoint
+    with read_state(state) as reader:
+        settings = replace(settings, **reader.get("settings", {}))
+    with (
+        closing(Discoverer(state, model, settings)) as discoverer,
+        _serving([], discoverer, settings) as endpoint,
+    ):
+        yield endpoint
 
 
 def stop_on_signals() -> threading.Event:
@@ -114,14 +115,12 @@ def _open_discoverer(
     worker: Worker | None,
 ) -> Discoverer:
     from .state.discoverer import Discoverer
-    from .state.store import Store
 
-    store = stack.enter_context(closing(Store(state, model)))
-    discoverer = Discoverer(store, model, settings, worker.embedder if worker else None)
+    embedder = worker.embedder if worker else None
+    discoverer = stack.enter_context(closing(Discoverer(state, model, settings, embedder)))
     withdraw_address(state)  # A process that was killed has left its own.
-    with store.transaction():
-        store.set(REMEMBERED, settings.remembered)
-        store.set(MODEL_PATH, str(model.path.resolve()))
+    # For the commands that open the state while it is stopped.
+    discoverer.set_meta(settings=settings.remembered, model_path=str(model.path.resolve()))
     return discoverer
 
 

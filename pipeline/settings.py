@@ -6,8 +6,6 @@ from enum import StrEnum
 from sptnet.inference.devices import Device
 
 DEFAULT_PORT = 8000
-# What a state notes of its last run, for the commands that open it while it is stopped.
-REMEMBERED, MODEL_PATH = "settings", "model_path"
 
 
 class Role(StrEnum):

@@ -17,20 +17,18 @@ from .records import Message, Observation
 from .settings import StreamSettings
 
 MAX_PENDING_BYTES = 2**27
-MIN_COPY_SIZE = 224
+MIN_THUMBNAIL_SIZE = 224
 # A flood of one new class must stay visible after re-discovery has given it an id.
 CLASS_IS_NEW_FOR_SECONDS = 1800
-_FIRST_COPIES_OF_A_CLASS = 50
-_LATER_COPIES_ONE_IN = 10
+_FIRST_THUMBNAILS_OF_A_CLASS = 50
+_LATER_THUMBNAILS_ONE_IN = 10
 _SURE = 0.9
 
 
 def stream_embedder(model: ModelFolder, settings: StreamSettings, **options: Any) -> Embedder:
-    """Return an embedder that no image can crash, and that makes the copies to be stored."""
-    copy_size = max(MIN_COPY_SIZE, model.image_size) if settings.stored_images else None
-    return Embedder(
-        model, settings.device, isolate_decoding=True, thumbnail_size=copy_size, **options
-    )
+    """Return an embedder that no image can crash, and that makes the thumbnails."""
+    size = max(MIN_THUMBNAIL_SIZE, model.image_size) if settings.stored_images else None
+    return Embedder(model, settings.device, isolate_decoding=True, thumbnail_size=size, **options)
 
 
 class Worker:
@@ -82,15 +80,15 @@ class Worker:
         self._pending.append((message, future))
         self._pending_bytes += len(message.data)
 
-    def take(self, limit: int, patience: float | None) -> list[tuple[Message, Observation]]:
+    def take(self, limit: int, timeout: float | None) -> list[tuple[Message, Observation]]:
         """Wait for the older half of the queue, and answer up to `limit` messages that are ready.
 
         So batches grow with the backlog, and the network has work while one is delivered.
-        Without a `patience` in seconds, the batch does not depend on the machine's speed.
+        Without a `timeout` in seconds, the batch does not depend on the machine's speed.
         """
         awaited = min(limit, max(1, len(self._pending) // 2))
-        wait([future for _, future in islice(self._pending, awaited)], patience)
-        limit = awaited if patience is None else limit
+        wait([future for _, future in islice(self._pending, awaited)], timeout)
+        limit = awaited if timeout is None else limit
         messages: list[Message] = []
         images: list[Embedded] = []
         while self._pending and len(messages) < limit and self._pending[0][1].done():
@@ -106,8 +104,8 @@ class Worker:
         for message, image, given in zip(messages, images, answers, strict=True):
             self._count(given)
             result = to_result(message.id, given, message.source.to_json())
-            copy = image.thumbnail if self._deserves_copy(given) else None
-            answered.append((message, Observation(result, message.headers, image.embedding, copy)))
+            jpeg = image.thumbnail if self._needs_thumbnail(given) else None
+            answered.append((message, Observation(result, message.headers, image.embedding, jpeg)))
         return answered
 
     def close(self) -> None:
@@ -128,9 +126,9 @@ class Worker:
         info, age = self.catalog.info(class_id), time.monotonic() - self._found_at[class_id]
         return age < CLASS_IS_NEW_FOR_SECONDS and not (info.reviewed or info.dismissed)
 
-    def _deserves_copy(self, given: Answer) -> bool:
+    def _needs_thumbnail(self, given: Answer) -> bool:
         """A reviewer needs every doubtful image, and only a sample of the others."""
         if given["class_id"] is None or (given["confidence"] or 0) < _SURE:
             return True
         count = self._answered[given["class_id"]]
-        return count <= _FIRST_COPIES_OF_A_CLASS or count % _LATER_COPIES_ONE_IN == 0
+        return count <= _FIRST_THUMBNAILS_OF_A_CLASS or count % _LATER_THUMBNAILS_ONE_IN == 0

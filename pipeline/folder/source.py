@@ -12,7 +12,8 @@ from sptnet.formats.images import open_encoded
 from sptnet.inference.repeats import content_key
 
 from ..records import Message, Source
-from ..state.store import Store
+from ..state.checkpoints import FolderCheckpoint
+from ..state.reader import read_state
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +24,12 @@ _SCANNING_SHARE = 0.1
 class FolderSource:
     """When watching, a file is read once it has stayed unchanged for a second."""
 
-    def __init__(self, folder: Path, store: Store, watch: bool) -> None:
+    def __init__(self, folder: Path, state: Path, watch: bool) -> None:
         self._folder = folder
-        self._store = store
         self._watch = watch
-        self._position: int = store.get("position", 0)
-        rows = store.db.execute("SELECT id, signature, digest FROM files")
-        self._read = {name: (signature, digest) for name, signature, digest in rows}
+        with read_state(state) as reader:
+            self._position: int = reader.get("position", 0)
+            self._read = reader.checkpoints.files()
         # Files that were read and are not yet in the state, with the position that covers them.
         self._unsaved: deque[tuple[int, str, str, str]] = deque()
         self._settled_at = self._next_scan = math.inf
@@ -51,12 +51,12 @@ class FolderSource:
                 return message
         return None
 
-    def checkpoint(self, position: int) -> None:
-        """Inside a transaction, note that the messages before `position` are in the state."""
-        self._store.set("position", position)
+    def checkpoint(self, position: int) -> FolderCheckpoint:
+        """Return the record of the messages before `position`, to be stored with them."""
+        files = []
         while self._unsaved and self._unsaved[0][0] <= position:
-            _, *row = self._unsaved.popleft()
-            self._store.db.execute("REPLACE INTO files VALUES (?, ?, ?)", row)
+            files.append(self._unsaved.popleft()[1:])
+        return FolderCheckpoint(position, files)
 
     def _scan(self) -> None:
         """Note the files that are not as they were when last read, with their signatures."""

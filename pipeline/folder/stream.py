@@ -16,7 +16,7 @@ from .source import FolderSource
 
 CLASS_EVENTS = "classes.jsonl"
 _BATCH = 25
-_PATIENCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class FolderStream:
@@ -28,8 +28,7 @@ class FolderStream:
         self._discoverer = discoverer
         self._results = results
         self._rediscoverer = Rediscoverer(discoverer)
-        with discoverer.lock:
-            self._source = FolderSource(folder, discoverer.store, watch)
+        self._source = FolderSource(folder, discoverer.folder, watch)
 
     def run(self, stop: threading.Event, health: LoopHealth) -> None:
         health.started()
@@ -50,11 +49,11 @@ class FolderStream:
     def _live_step(self, stop: threading.Event) -> int:
         self._rediscoverer.tick()
         room = self._rediscoverer.room
-        if not room and not stop.wait(_PATIENCE_SECONDS):
+        if not room and not stop.wait(_POLL_SECONDS):
             return 0
         if not self._worker.busy:
-            stop.wait(_PATIENCE_SECONDS)
-        return self._answer(min(_BATCH, room or _BATCH), _PATIENCE_SECONDS)
+            stop.wait(_POLL_SECONDS)
+        return self._answer(min(_BATCH, room or _BATCH), _POLL_SECONDS)
 
     def _reproducible_step(self) -> int:
         """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""
@@ -64,24 +63,18 @@ class FolderStream:
         unseen = self._rediscoverer.unseen
         return self._answer(min(_BATCH - unseen % _BATCH, interval - unseen % interval), None)
 
-    def _answer(self, limit: int, patience: float | None) -> int:
+    def _answer(self, limit: int, timeout: float | None) -> int:
         self._worker.use(self._discoverer.catalog)
-        observations = [observation for _, observation in self._worker.take(limit, patience)]
-
-        def checkpoint() -> None:
-            self._source.checkpoint(observations[-1].source.offset + 1)
-            for observation in observations:
-                result = observation.result
-                self._discoverer.store.announce("results", result["id"], result)
-
+        observations = [observation for _, observation in self._worker.take(limit, timeout)]
         if observations:
+            checkpoint = self._source.checkpoint(observations[-1].source.offset + 1)
             self._discoverer.observe(observations, checkpoint)
         self._discoverer.publish(self._deliver)
         return len(observations)
 
     def _deliver(self, _: Catalog, batch: list[Announcement]) -> None:
         if events := [item.value + "\n" for item in batch if item.channel == "classes"]:
-            with (self._discoverer.store.folder / CLASS_EVENTS).open("a") as file:
+            with (self._discoverer.folder / CLASS_EVENTS).open("a") as file:
                 file.writelines(events)
         self._results.writelines(item.value + "\n" for item in batch if item.channel == "results")
         self._results.flush()

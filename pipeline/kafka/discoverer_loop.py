@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Any
 
 from sptnet.discovery.catalog import Catalog
@@ -12,7 +11,9 @@ from sptnet.discovery.catalog import Catalog
 from ..monitoring.health import LoopHealth
 from ..records import Announcement, Observation
 from ..rediscoverer import Rediscoverer
+from ..state.checkpoints import KafkaCheckpoint
 from ..state.discoverer import Discoverer
+from ..state.reader import read_state
 from .catalog_log import CatalogLog
 from .cluster import Cluster
 from .publisher import Publisher, Record
@@ -45,8 +46,8 @@ class DiscovererLoop:
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._claim = claim_stream(self._log, discoverer, self._take_over)
             discoverer.publish(self._deliver)
-            with discoverer.lock:
-                offsets = discoverer.store.offsets(cluster.topic("observations"))
+            with read_state(discoverer.folder) as state:
+                offsets = state.checkpoints.offsets(cluster.topic("observations"))
             reader = Reader(cluster, "observations", self._publisher, stop, health, offsets)
             stack.enter_context(closing(reader))
             rediscoverer = Rediscoverer(discoverer)
@@ -58,7 +59,7 @@ class DiscovererLoop:
                 records = reader.poll(0.1 if behind else 0, limit) if limit else []
                 offsets = {record.partition: record.offset + 1 for record in records}
                 if records:
-                    checkpoint = partial(discoverer.store.save_offsets, reader.topic, offsets)
+                    checkpoint = KafkaCheckpoint(reader.topic, offsets)
                     one_in = 1 + reader.lag.messages // _LAG_PER_SAMPLING_STEP
                     discoverer.observe(_parse(records), checkpoint, min(one_in, _SPARSEST_SAMPLING))
                 rediscoverer.tick()
@@ -73,8 +74,8 @@ class DiscovererLoop:
             self._published_version, self._published_at = 0, time.monotonic()
         if not self._published_version:
             for model in self._claim.models[1:]:
-                with self._discoverer.lock:
-                    last = self._discoverer.store.load_catalog(model)
+                with read_state(self._discoverer.folder) as state:
+                    last = state.load_catalog(model)
                 self._log.write_snapshot(self._claim, model, last.version, last.to_bytes())
         if catalog.version != self._published_version:
             model = self._discoverer.model.id

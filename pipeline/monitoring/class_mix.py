@@ -9,10 +9,10 @@ def mix_shift(classes: np.ndarray) -> float:
     """Return the total variation distance, less what chance alone would give. Newest come first."""
     if len(classes) < 2 * RECENT:
         return 0.0
-    _, places, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    _, codes, counts = np.unique(classes, return_inverse=True, return_counts=True)
     recent, earlier = (
         np.bincount(part, minlength=len(counts)) / len(part)
-        for part in (places[:RECENT], places[RECENT:])
+        for part in (codes[:RECENT], codes[RECENT:])
     )
     shares = counts / len(classes)
     variance = shares * (1 - shares) * (1 / RECENT + 1 / (len(classes) - RECENT))

@@ -5,6 +5,7 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
+from sptnet.discovery.events import EventKind
 from sptnet.inference.results import Status
 
 disable_created_metrics()
@@ -65,10 +66,7 @@ class DiscovererMetrics:
         )
         self.classes = Gauge("sptnet_classes", "Live classes", ["status"])
         self.class_events = _counter(
-            "sptnet_class_events",
-            "Changes to the classes",
-            "kind",
-            ("created", "split", "merged", "renamed", "retired", "restored", "dismissed"),
+            "sptnet_class_events", "Changes to the classes", "kind", get_args(EventKind)
         )
         self.revisions = Counter("sptnet_revisions", "Answers revised")
         self.rediscoveries = _counter(

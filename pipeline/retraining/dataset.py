@@ -1,4 +1,4 @@
-"""A state's stored images as files, labelled where a person stands behind the class."""
+"""Writing a state's thumbnails as files, labelled where a person reviewed the class."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -41,7 +41,7 @@ def reviewed_labels(view: StateView) -> dict[int, str]:
 
 
 def write_thumbnail(view: StateView, row: int, folder: Path) -> Path:
-    jpeg = view.image(row)
+    jpeg = view.thumbnail(row)
     stem = safe_name(PurePosixPath(view.image_id(row)).stem or "image")
     path = folder / f"{stem}-{thumbnail_digest(jpeg)}.jpg"
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""What a person sees of a stream's classes, decides about them, and can undo."""
+"""Reviewing a stream's classes: browsing, decisions and undo."""

@@ -1,12 +1,12 @@
-"""What a person can decide. Each function takes a fresh draft and commits it."""
+"""The review decisions. Each function fills a fresh `CatalogEdit` and builds it."""
 
 from collections.abc import Sequence
 
 from sptnet.discovery.catalog import NOVEL
 from sptnet.formats.errors import UserError
 
-from ..state.decision_log import Decision
-from .edit import CatalogEdit, Example
+from ..state.edits import Edit, Example
+from .edit import CatalogEdit
 from .errors import ConflictError
 from .names import clean_name, live_class
 
@@ -14,84 +14,84 @@ from .names import clean_name, live_class
 KEPT_OF_A_RETIRED_CLASS = 200
 
 
-def rename(draft: CatalogEdit, class_id: int, name: str) -> Decision:
-    old = live_class(draft.catalog, class_id)
-    new = draft.vouch_for(class_id, name=clean_name(name))
-    return draft.commit("rename", f"Renamed “{old.name}” to “{new.name}”", class_id)
+def rename(edit: CatalogEdit, class_id: int, name: str) -> Edit:
+    old = live_class(edit.catalog, class_id)
+    new = edit.mark_reviewed(class_id, name=clean_name(name))
+    return edit.build("rename", f"Renamed “{old.name}” to “{new.name}”", class_id)
 
 
-def dismiss(draft: CatalogEdit, class_id: int, dismissed: bool) -> Decision:
-    info = live_class(draft.catalog, class_id)
+def dismiss(edit: CatalogEdit, class_id: int, dismissed: bool) -> Edit:
+    info = live_class(edit.catalog, class_id)
     if info.dismissed == dismissed:
         raise ConflictError(f"{info.name!r} is {'already' if dismissed else 'not'} dismissed.")
-    draft.vouch_for(class_id, dismissed=dismissed)
+    edit.mark_reviewed(class_id, dismissed=dismissed)
     if dismissed:
-        return draft.commit("dismiss", f"Dismissed “{info.name}”", class_id)
-    return draft.commit("reinstate", f"Reinstated “{info.name}”", class_id)
+        return edit.build("dismiss", f"Dismissed “{info.name}”", class_id)
+    return edit.build("reinstate", f"Reinstated “{info.name}”", class_id)
 
 
-def merge(draft: CatalogEdit, class_id: int, into: int) -> Decision:
-    merged, survivor = (live_class(draft.catalog, each) for each in (class_id, into))
+def merge(edit: CatalogEdit, class_id: int, into: int) -> Edit:
+    merged, survivor = (live_class(edit.catalog, each) for each in (class_id, into))
     if class_id == into:
         raise UserError("A class cannot be merged into itself.")
-    draft.anchor(draft.gallery.members(class_id))
-    draft.vouch_for(into)
-    draft.end(class_id, into)
-    return draft.commit("merge", f"Merged “{merged.name}” into “{survivor.name}”", into)
+    edit.anchor(edit.gallery.members(class_id))
+    edit.mark_reviewed(into)
+    edit.end_class(class_id, into)
+    return edit.build("merge", f"Merged “{merged.name}” into “{survivor.name}”", into)
 
 
-def split(draft: CatalogEdit, class_id: int, name: str | None) -> Decision:
-    parent = live_class(draft.catalog, class_id)
-    _, leaving = draft.gallery.halves(class_id)
+def split(edit: CatalogEdit, class_id: int, name: str | None) -> Edit:
+    parent = live_class(edit.catalog, class_id)
+    _, leaving = edit.gallery.bisect(class_id)
     if not len(leaving):
         raise ConflictError(f"The images of {parent.name!r} do not fall into two groups.")
-    child = draft.found(name, class_id)
-    draft.class_ids[leaving] = child.id
-    draft.vouch_for(class_id)
-    draft.vouch_for(child.id)
-    return draft.commit("split", f"Split “{child.name}” from “{parent.name}”", child.id)
+    child = edit.add_class(name, class_id)
+    edit.class_ids[leaving] = child.id
+    edit.mark_reviewed(class_id)
+    edit.mark_reviewed(child.id)
+    return edit.build("split", f"Split “{child.name}” from “{parent.name}”", child.id)
 
 
-def create(draft: CatalogEdit, keys: Sequence[int], name: str | None) -> Decision:
-    rows = draft.gallery.rows_of(keys)
-    info = draft.found(name)
-    draft.give(rows, info.id)
-    return draft.commit("create", f"Made “{info.name}” from {_images(len(rows))}", info.id)
+def create(edit: CatalogEdit, keys: Sequence[int], name: str | None) -> Edit:
+    rows = edit.gallery.rows_of(keys)
+    info = edit.add_class(name)
+    edit.assign(rows, info.id)
+    return edit.build("create", f"Made “{info.name}” from {_images(len(rows))}", info.id)
 
 
-def move(draft: CatalogEdit, keys: Sequence[int], class_id: int | None) -> Decision:
+def move(edit: CatalogEdit, keys: Sequence[int], class_id: int | None) -> Edit:
     """Give images a class, which confirms those that have it. With None, they are set aside."""
-    rows = draft.gallery.rows_of(keys)
+    rows = edit.gallery.rows_of(keys)
     if class_id is None:
-        draft.give(rows, NOVEL)
-        return draft.commit("move", f"Set {_images(len(rows))} aside", None)
-    info = live_class(draft.catalog, class_id)
-    confirming = (draft.class_ids[rows] == class_id).all()
+        edit.assign(rows, NOVEL)
+        return edit.build("move", f"Set {_images(len(rows))} aside", None)
+    info = live_class(edit.catalog, class_id)
+    confirming = (edit.class_ids[rows] == class_id).all()
     summary = "Confirmed {} as “{}”" if confirming else "Moved {} to “{}”"
     if confirming:  # The person's own choice is a better anchor than a guess.
-        draft.give(rows, class_id)
-    draft.vouch_for(class_id)
-    draft.give(rows, class_id)
-    return draft.commit("move", summary.format(_images(len(rows)), info.name), class_id)
+        edit.assign(rows, class_id)
+    edit.mark_reviewed(class_id)
+    edit.assign(rows, class_id)
+    return edit.build("move", summary.format(_images(len(rows)), info.name), class_id)
 
 
-def teach(draft: CatalogEdit, name: str, examples: Sequence[Example]) -> Decision:
+def teach(edit: CatalogEdit, name: str, examples: Sequence[Example]) -> Edit:
     """Add examples to the class of this name, which is made if there is none."""
     name = clean_name(name)
-    existing = next((info for info in draft.catalog.classes if info.name == name), None)
-    info = draft.vouch_for(existing.id) if existing else draft.found(name)
-    draft.teach(examples, info.id)
-    return draft.commit("teach", f"Taught “{name}” with {_images(len(examples))}", info.id)
+    existing = next((info for info in edit.catalog.classes if info.name == name), None)
+    info = edit.mark_reviewed(existing.id) if existing else edit.add_class(name)
+    edit.teach(examples, info.id)
+    return edit.build("teach", f"Taught “{name}” with {_images(len(examples))}", info.id)
 
 
-def retire(draft: CatalogEdit, class_id: int) -> Decision:
+def retire(edit: CatalogEdit, class_id: int) -> Edit:
     """Stop answering a class. Its images are set aside, or re-discovery would find it again."""
-    info = live_class(draft.catalog, class_id)
-    rows = draft.gallery.typical(draft.gallery.members(class_id))
-    draft.forgotten[rows[~draft.pinned[rows]][KEPT_OF_A_RETIRED_CLASS:]] = True
-    draft.pinned[rows] = True
-    draft.end(class_id, NOVEL)
-    return draft.commit("retire", f"Retired “{info.name}”", class_id)
+    info = live_class(edit.catalog, class_id)
+    rows = edit.gallery.typical(edit.gallery.members(class_id))
+    edit.removed[rows[~edit.pinned[rows]][KEPT_OF_A_RETIRED_CLASS:]] = True
+    edit.pinned[rows] = True
+    edit.end_class(class_id, NOVEL)
+    return edit.build("retire", f"Retired “{info.name}”", class_id)
 
 
 def _images(count: int) -> str:

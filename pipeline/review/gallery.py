@@ -1,9 +1,7 @@
-"""The memory at one moment, ranked for a person to look at."""
+"""Ranking a snapshot's samples for review."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,37 +9,32 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.groups import group_means
-from sptnet.discovery.samples import Samples
+from sptnet.discovery.modes import two_means
+from sptnet.discovery.samples import Samples, is_starting
 from sptnet.discovery.vectors import dots, unit
-from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 
-from ..state.discoverer import Discoverer
+from ..state.edits import Snapshot
 from .errors import NotFoundError
 
 _MOST_SORTED_BY_LIKENESS = 1500
 _SPLIT_ROUNDS = 20
 
 
-def is_starting(keys: np.ndarray) -> np.ndarray:
-    """Starting samples belong to the model and go with it, so people do not move them."""
-    return (keys < 0) & (keys > FIRST_EXAMPLE_KEY)
-
-
 @dataclass(frozen=True, eq=False)
 class Gallery:
     """Its methods take and return rows of `samples`."""
 
-    catalog: Catalog
-    samples: Samples
+    snapshot: Snapshot
     viewable: np.ndarray
-    """There is a stored copy, or for a starting sample its training image."""
+    """There is a thumbnail, or for a starting sample its training image."""
 
-    @classmethod
-    def of(cls, discoverer: Discoverer, with_file: Iterable[int]) -> Self:
-        with discoverer.lock:
-            samples = discoverer.memory.snapshot()
-            viewable = np.isin(samples.keys, [*discoverer.store.samples.image_keys(), *with_file])
-            return cls(discoverer.catalog, samples, viewable)
+    @property
+    def catalog(self) -> Catalog:
+        return self.snapshot.catalog
+
+    @property
+    def samples(self) -> Samples:
+        return self.snapshot.samples
 
     @cached_property
     def starting(self) -> np.ndarray:
@@ -49,13 +42,13 @@ class Gallery:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """Each sample's place in the catalog's classes, or NOVEL."""
+        """Each sample's position in the catalog's classes, or NOVEL."""
         return self.catalog.positions(self.samples.class_ids)
 
     @cached_property
     def class_ids(self) -> np.ndarray:
         """Each sample's live class, or NOVEL."""
-        return np.append(self.catalog.ids, NOVEL)[self.groups]
+        return self.catalog.live_ids(self.samples.class_ids)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -75,7 +68,7 @@ class Gallery:
         return self.catalog.model.project(embeddings.astype(np.float32))
 
     def rows_of(self, keys: ArrayLike) -> np.ndarray:
-        """Find the images that a person chose."""
+        """Find the images that a person chose. Starting samples cannot be chosen."""
         wanted = np.unique(np.asarray(keys, np.int64))
         missing = wanted[~np.isin(wanted, self.samples.keys) | is_starting(wanted)]
         if len(missing):
@@ -119,31 +112,27 @@ class Gallery:
         return [part[:count] for part in np.split(rows, starts)]
 
     def nearest_classes(self, class_id: int, count: int) -> list[tuple[int, float]]:
-        """Return other classes' places in the catalog, with the cosines of their centres."""
+        """Return other classes' positions in the catalog, with the cosines of their centres."""
         (own,) = self.catalog.positions([class_id])
         cosines = self.centres @ self.centres[own]
-        places = [place for place in np.argsort(-cosines)[: count + 1].tolist() if place != own]
-        return [(place, float(cosines[place])) for place in places[:count]]
+        positions = [
+            position for position in np.argsort(-cosines)[: count + 1].tolist() if position != own
+        ]
+        return [(position, float(cosines[position])) for position in positions[:count]]
 
-    def halves(self, class_id: int) -> tuple[np.ndarray, np.ndarray]:
+    def bisect(self, class_id: int) -> tuple[np.ndarray, np.ndarray]:
         """Cut a class in two by 2-means. Return the rows that would stay, and those to leave."""
         rows = self.members(class_id)
         if len(rows) < 2:
             return rows, rows[:0]
-        spread = self.points[rows] - self.points[rows].mean(axis=0)
-        side = spread @ np.linalg.eigh(spread.T @ spread)[1][:, -1] > 0
-        for _ in range(_SPLIT_ROUNDS):
-            if side.all() or not side.any():
-                return rows, rows[:0]
-            first, second = spread[side].mean(axis=0), spread[~side].mean(axis=0)
-            side = (spread - (first + second) / 2) @ (first - second) > 0
-        # The name stays with the half that people vouched for, or else with the larger.
+        side = two_means(self.points[rows], np.zeros(len(rows), np.int64), _SPLIT_ROUNDS)
+        # The name stays with the half that has more pinned samples, or else with the larger.
         pinned = self.samples.pinned[rows]
         if (pinned[side].sum(), side.sum()) > (pinned[~side].sum(), (~side).sum()):
             side = ~side
         side &= ~(pinned & self.starting[rows])
         return rows[~side], rows[side]
 
-    def _best_first(self, rows: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    def _best_first(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Images that can be looked at come before all others, and the stream's own first."""
-        return rows[np.lexsort((-merit, self.starting[rows], ~self.viewable[rows]))]
+        return rows[np.lexsort((-scores, self.starting[rows], ~self.viewable[rows]))]

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable
 
-from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo, automatic_name
 from sptnet.formats.datasets import label_letters, tidy_label
 from sptnet.formats.errors import UserError
 
@@ -15,8 +15,8 @@ MAX_NAME_LENGTH = 200
 def live_class(catalog: Catalog, class_id: int) -> ClassInfo:
     """Return the class with this id. An alias is refused: its sender has not seen the merge."""
     if class_id in catalog.aliases:
-        heir = catalog.resolve(class_id)
-        fate = "retired" if heir == NOVEL else f"merged into {catalog.info(heir).name!r}"
+        survivor = catalog.resolve(class_id)
+        fate = "retired" if survivor == NOVEL else f"merged into {catalog.info(survivor).name!r}"
         raise ConflictError(f"Class {class_id} has been {fate}.")
     if class_id not in catalog.ids:
         raise NotFoundError(f"There is no class {class_id}.")
@@ -41,14 +41,7 @@ def require_free(name: str, others: Iterable[str]) -> None:
             raise ConflictError(f"There is already a class called {other!r}.")
 
 
-def automatic_name(class_id: int, others: Iterable[ClassInfo]) -> str:
-    taken, name = {other.name for other in others}, f"new-{class_id}"
-    while name in taken:
-        name += "'"
-    return name
-
-
 def awaits_review(info: ClassInfo) -> bool:
     """A class waits until it is named or dismissed, even if images were moved into it."""
-    unnamed = info.name.rstrip("'") == automatic_name(info.id, ())
+    unnamed = info.name.rstrip("'") == automatic_name(info.id)
     return not (info.known or info.dismissed) and (unnamed or not info.reviewed)

@@ -1,20 +1,23 @@
-"""The review review: all that the API asks of a discoverer. Any thread may call it."""
+"""The operations behind the review API. Any thread may call them."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL
+from sptnet.discovery.samples import is_streamed
 from sptnet.formats.errors import BadImageError
 from sptnet.inference.results import Answer, answer_embeddings
 
-from ..state import statistics as history
-from ..state.decision_log import Decision, DecisionLog
+from ..state.decision_log import Decision
 from ..state.discoverer import Discoverer
-from .edit import CatalogEdit, Example
+from ..state.edits import Edit, Example, Snapshot
+from ..state.reader import read_state
+from ..state.statistics import count_by_class
+from .edit import CatalogEdit
 from .errors import NotFoundError
 from .gallery import Gallery
 from .names import awaits_review, live_class
@@ -29,9 +32,8 @@ from .views import (
     Order,
     Overview,
     SplitProposal,
+    Traffic,
 )
-
-Arguments = ParamSpec("Arguments")
 
 _COVER, _NEAREST, _RECENT = 4, 6, 1000
 # While images pour in, a gallery is used for this many times as long as it took to make.
@@ -41,40 +43,43 @@ _GALLERY_REUSE = 10
 class ReviewService:
     def __init__(self, discoverer: Discoverer, live: bool) -> None:
         self._discoverer = discoverer
-        self._store = discoverer.store
+        self._folder = discoverer.folder
         self._live = live
         self._files = TrainingFiles(discoverer)
         self._ranking = threading.Lock()
         self._gallery: Gallery | None = None
-        self._ranked_key, self._good_until = 0, 0.0
+        self._good_until = 0.0
 
-    def decide(
-        self,
-        action: Callable[Concatenate[CatalogEdit, Arguments], Decision],
-        *arguments: Arguments.args,
-        **options: Arguments.kwargs,
+    def decide[**P](
+        self, action: Callable[Concatenate[CatalogEdit, P], Edit], *args: P.args, **kwargs: P.kwargs
     ) -> Decision:
-        with self._ranking, self._discoverer.lock:
-            gallery = self._fresh_gallery(0)
-            return action(CatalogEdit(self._discoverer, gallery), *arguments, **options)
+        def build(snapshot: Snapshot) -> Edit:
+            with read_state(self._folder) as state:
+                return action(CatalogEdit(self._rank(snapshot), state), *args, **kwargs)
+
+        with self._ranking:
+            decision = self._discoverer.edit(build)
+        assert decision
+        return decision
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
-        with self._discoverer.lock:
-            return DecisionLog(self._store.db).latest(limit, offset)
+        with read_state(self._folder) as state:
+            return state.decisions.latest(limit, offset)
 
     def overview(self, seconds: int) -> Overview:
         gallery = self._current()
-        waiting = (gallery.groups == NOVEL) & ~gallery.samples.pinned & (gallery.samples.keys > 0)
-        with self._discoverer.lock:
+        unpinned = is_streamed(gallery.samples.keys) & ~gallery.samples.pinned
+        with read_state(self._folder) as state:
+            traffic = state.statistics.traffic(seconds, self._live and time.time())
             return Overview(
                 live=self._live,
-                state=self._store.get("state"),
+                state=state.get("state"),
                 model=self._discoverer.model.id,
                 catalog_version=gallery.catalog.version,
-                images=history.class_sizes(self._store.db, gallery.catalog).sum(),
-                waiting=waiting.sum(),
+                images=state.statistics.class_sizes(gallery.catalog).sum(),
+                waiting=(unpinned & (gallery.groups == NOVEL)).sum(),
                 stored_images=(gallery.viewable & ~gallery.starting).sum(),
-                traffic=history.traffic(self._store.db, seconds, self._live and time.time()),
+                traffic=Traffic(**traffic) if traffic else None,
             )
 
     def classes(self) -> list[ClassSummary]:
@@ -84,18 +89,15 @@ class ReviewService:
     def class_detail(self, class_id: int) -> ClassDetail:
         """Describe a class, or the one that it was merged into."""
         gallery = self._current()
-        catalog, heir = gallery.catalog, gallery.catalog.resolve(class_id)
-        class_id = live_class(catalog, class_id if heir == NOVEL else heir).id
+        catalog, survivor = gallery.catalog, gallery.catalog.resolve(class_id)
+        class_id = live_class(catalog, class_id if survivor == NOVEL else survivor).id
         nearest = dict(gallery.nearest_classes(class_id, _NEAREST))
         own, *others = self._summaries(gallery, [*catalog.positions([class_id]), *nearest])
-        with self._discoverer.lock:
-            first, times = history.sightings(self._store.db, catalog, class_id)
-            growth = history.growth(self._store.db, times, own.size) if len(times) else None
+        with read_state(self._folder) as state:
+            history = state.statistics.class_history(catalog, class_id, own.size)
         return ClassDetail(
             **vars(own),
-            first_seen=first if growth else None,
-            last_seen=times[-1] if growth else None,
-            growth=growth,
+            **history,
             nearest=[
                 Neighbour(**vars(other), similarity=round(cosine, 4))
                 for other, cosine in zip(others, nearest.values(), strict=True)
@@ -113,7 +115,7 @@ class ReviewService:
 
     def split_proposal(self, class_id: int, limit: int) -> SplitProposal:
         gallery = self._current()
-        halves = gallery.halves(live_class(gallery.catalog, class_id).id)
+        halves = gallery.bisect(live_class(gallery.catalog, class_id).id)
         staying, leaving = (
             Images(total=len(rows), images=self._images(gallery, rows[:limit]))
             for rows in map(gallery.shown, map(gallery.typical, halves))
@@ -122,31 +124,25 @@ class ReviewService:
 
     def find(self, image_id: str) -> list[Image]:
         gallery = self._current()
-        with self._discoverer.lock:
-            keys = self._keys_of(image_id)
+        with read_state(self._folder) as state:
+            keys = state.samples.keys_of(image_id)
         return self._images(gallery, np.flatnonzero(np.isin(gallery.samples.keys, keys)))
 
-    def copy(self, key: int) -> bytes:
-        with self._discoverer.lock:
-            copy = self._store.samples.image(key)
-        if (copy := copy or self._files.copy(key)) is None:
+    def thumbnail(self, key: int) -> bytes:
+        with read_state(self._folder) as state:
+            jpeg = state.samples.thumbnail(key) or self._files.thumbnail(key)
+        if jpeg is None:
             raise NotFoundError(f"No copy is stored of the image with the key {key}.")
-        return copy
+        return jpeg
 
-    def delete_copies(self, image_ids: Sequence[str], keys: Sequence[int]) -> Deletion:
-        store = self._store
-        with self._ranking, self._discoverer.lock:
-            with store.transaction():
-                by_id = {i: store.samples.remove_images(self._keys_of(i)) for i in set(image_ids)}
-                deleted = sum(by_id.values()) + store.samples.remove_images(keys)
+    def delete_thumbnails(self, image_ids: Sequence[str], keys: Sequence[int]) -> Deletion:
+        with read_state(self._folder) as state:
+            stored = set(state.samples.thumbnail_keys().tolist())
+            by_id = {name: stored.intersection(state.samples.keys_of(name)) for name in image_ids}
+        with self._ranking:
+            deleted = self._discoverer.delete_thumbnails(set(keys).union(*by_id.values()))
             self._gallery = None
-            # The write-ahead log holds the bytes too. A reader may put this off, but not stall it.
-            (patience,) = store.db.execute("PRAGMA busy_timeout").fetchone()
-            store.db.executescript(
-                "PRAGMA busy_timeout = 2000; PRAGMA wal_checkpoint(TRUNCATE);"
-                f"PRAGMA busy_timeout = {patience}"
-            )
-        return Deletion(deleted=deleted, missing=[i for i in image_ids if not by_id[i]])
+        return Deletion(deleted=deleted, missing=[name for name in image_ids if not by_id[name]])
 
     def embed(self, images: Sequence[tuple[str, bytes]]) -> list[Example]:
         """Embed named images, or refuse them all for the first that cannot be read."""
@@ -181,47 +177,42 @@ class ReviewService:
         return images
 
     def _current(self) -> Gallery:
+        """Return a gallery that has the current catalog, and may lack the very latest images."""
         with self._ranking:
-            return self._fresh_gallery(self._good_until)
+            gallery, fresh = self._gallery, time.monotonic() < self._good_until
+            if gallery and fresh and gallery.catalog is self._discoverer.catalog:
+                return gallery
+            return self._rank(self._discoverer.snapshot())
 
-    def _fresh_gallery(self, good_until: float) -> Gallery:
-        """Return one that has today's catalog and, after `good_until`, the latest images too."""
-        with self._discoverer.lock:
-            catalog, last_key = self._discoverer.catalog, self._store.ledger.last_key
-        started = time.monotonic()
-        stale = last_key != self._ranked_key and started > good_until
-        if self._gallery is None or self._gallery.catalog is not catalog or stale:
-            self._gallery = Gallery.of(self._discoverer, self._files.keys)
+    def _rank(self, snapshot: Snapshot) -> Gallery:
+        if self._gallery is None or self._gallery.snapshot is not snapshot:
+            started = time.monotonic()
+            viewable = np.isin(snapshot.samples.keys, [*snapshot.thumbnail_keys, *self._files.keys])
+            self._gallery = Gallery(snapshot, viewable)
             self._gallery.typicality  # noqa: B018 (the costly part, done once for all threads)
-            self._ranked_key = last_key
             self._good_until = started + _GALLERY_REUSE * (time.monotonic() - started)
         return self._gallery
 
-    def _summaries(self, gallery: Gallery, places: Sequence[int]) -> list[ClassSummary]:
-        catalog = gallery.catalog
-        with self._discoverer.lock:
-            sizes = history.class_sizes(self._store.db, catalog)
-            latest = self._store.ledger.latest_classes(_RECENT)
-        recent, covers = history.count_by_class(catalog, latest), gallery.covers(_COVER)
+    def _summaries(self, gallery: Gallery, positions: Sequence[int]) -> list[ClassSummary]:
+        catalog, covers = gallery.catalog, gallery.covers(_COVER)
+        with read_state(self._folder) as state:
+            sizes = state.statistics.class_sizes(catalog)
+            recent = count_by_class(catalog, state.ledger.latest_classes(_RECENT))
         return [
             ClassSummary(
-                **vars(catalog.classes[place]),
-                awaiting=awaits_review(catalog.classes[place]),
-                size=sizes[place],
-                recent=recent[place],
-                cover=gallery.samples.keys[covers[place]].tolist(),
+                **vars(catalog.classes[position]),
+                awaiting=awaits_review(catalog.classes[position]),
+                size=sizes[position],
+                recent=recent[position],
+                cover=gallery.samples.keys[covers[position]].tolist(),
             )
-            for place in places
+            for position in positions
         ]
 
     def _images(self, gallery: Gallery, rows: np.ndarray) -> list[Image]:
         keys, class_ids = gallery.samples.keys[rows].tolist(), gallery.class_ids[rows].tolist()
-        query = (
-            "SELECT id, seen FROM ledger WHERE key = :key "
-            "UNION ALL SELECT id, seen FROM examples WHERE key = :key"
-        )
-        with self._discoverer.lock:
-            found = [self._store.db.execute(query, {"key": key}).fetchone() for key in keys]
+        with read_state(self._folder) as state:
+            found = [state.samples.origin(key) for key in keys]
         labels = gallery.catalog.names(class_ids)
         return [
             Image(
@@ -232,16 +223,9 @@ class ReviewService:
                 pinned=bool(gallery.samples.pinned[row]),
                 stored=bool(gallery.viewable[row]),
                 starting=bool(gallery.starting[row]),
-                seen=origin and origin[1],
+                seen=origin[1] if origin else None,
             )
             for row, key, class_id, label, origin in zip(
                 rows, keys, class_ids, labels, found, strict=True
             )
         ]
-
-    def _keys_of(self, image_id: str) -> list[int]:
-        query = (
-            "SELECT key FROM ledger WHERE id = :id "
-            "UNION ALL SELECT key FROM examples WHERE id = :id"
-        )
-        return [key for (key,) in self._store.db.execute(query, {"id": image_id})]

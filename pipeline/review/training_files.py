@@ -13,7 +13,7 @@ from sptnet.inference.decoders import Decoder
 from sptnet.inference.origins import starting_images
 
 from ..state.discoverer import Discoverer
-from ..worker import MIN_COPY_SIZE
+from ..worker import MIN_THUMBNAIL_SIZE
 
 
 class TrainingFiles:
@@ -34,8 +34,10 @@ class TrainingFiles:
     def name(self, key: int) -> str:
         return image_id(self._paths[key].name) if key in self._paths else ""
 
-    def copy(self, key: int) -> bytes | None:
+    def thumbnail(self, key: int) -> bytes | None:
         try:
-            return Decoder(MIN_COPY_SIZE, MIN_COPY_SIZE).decode(self._paths[key]).thumbnail
+            return (
+                Decoder(MIN_THUMBNAIL_SIZE, MIN_THUMBNAIL_SIZE).decode(self._paths[key]).thumbnail
+            )
         except KeyError, BadImageError:
             return None

@@ -1,4 +1,4 @@
-"""The audit log: each decision, with what it takes to undo it.
+"""The decision log: each review decision, with the data to undo it.
 
 It names class ids and keys, never vectors, so it outlives a change of model.
 """
@@ -7,11 +7,9 @@ import json
 import sqlite3
 import time
 from dataclasses import asdict, dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from sptnet.discovery.catalog import ClassInfo
-
-from ..review.errors import NotFoundError
 
 Action = Literal[
     "rename", "dismiss", "reinstate", "merge", "split", "create", "move", "teach", "retire", "undo"
@@ -31,7 +29,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Change:
+class UndoRecord:
     model: str
     last_key: int
     classes: list[ClassInfo]
@@ -49,7 +47,7 @@ class Change:
     def class_ids(self) -> set[int]:
         return {info.id for info in self.classes} | {class_id for class_id, _ in self.founded}
 
-    def overlaps(self, other: Change) -> bool:
+    def overlaps(self, other: UndoRecord) -> bool:
         keys = {*self.chosen, *self.examples}
         return bool(self.class_ids & other.class_ids or keys.intersection(other.chosen))
 
@@ -59,6 +57,14 @@ class Change:
         return cls(**fields | {"classes": [ClassInfo(**info) for info in fields["classes"]]})
 
 
+class NewDecision(NamedTuple):
+    action: Action
+    summary: str
+    class_id: int | None
+    change: UndoRecord | None
+    undoes: int | None
+
+
 _SELECT = f"SELECT {', '.join(Decision.__annotations__)} FROM decisions"
 
 
@@ -66,46 +72,26 @@ class DecisionLog:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
 
-    def add(
-        self,
-        action: Action,
-        summary: str,
-        class_id: int | None,
-        version: int,
-        change: Change | None,
-    ) -> Decision:
-        row = (
-            time.time(),
-            action,
-            summary,
-            class_id,
-            version,
-            change and json.dumps(asdict(change)),
-        )
-        cursor = self._db.execute(
-            "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)", row
-        )
-        return self.get(cursor.lastrowid or 0)
+    def add(self, new: NewDecision, version: int) -> None:
+        change = new.change and json.dumps(asdict(new.change))
+        row = (time.time(), new.action, new.summary, new.class_id, version, change)
+        added = self._db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)", row)
+        query = "UPDATE decisions SET undone_by = ?, change = NULL WHERE number = ?"
+        self._db.execute(query, (added.lastrowid, new.undoes))
 
-    def get(self, number: int) -> Decision:
+    def get(self, number: int) -> Decision | None:
         row = self._db.execute(f"{_SELECT} WHERE number = ?", (number,)).fetchone()
-        if row is None:
-            raise NotFoundError(f"There is no decision {number}.")
-        return Decision(*row)
+        return row and Decision(*row)
 
     def latest(self, limit: int, offset: int = 0) -> list[Decision]:
         query = f"{_SELECT} ORDER BY number DESC LIMIT ? OFFSET ?"
         return [Decision(*row) for row in self._db.execute(query, (limit, offset))]
 
-    def standing(self, first: int | None) -> dict[int, Change]:
+    def undoable(self, first: int | None) -> dict[int, UndoRecord]:
         """Return what can be undone, newest first: back to decision `first`, or just the last."""
         rows = self._db.execute(
             "SELECT number, change FROM decisions WHERE number >= ? AND change NOT NULL "
             "ORDER BY number DESC LIMIT ?",
             (first or 0, 1 if first is None else -1),
         )
-        return {number: Change.from_json(change) for number, change in rows}
-
-    def mark_undone(self, number: int, by: int) -> None:
-        query = "UPDATE decisions SET undone_by = ?, change = NULL WHERE number = ?"
-        self._db.execute(query, (by, number))
+        return {number: UndoRecord.from_json(change) for number, change in rows}

@@ -6,16 +6,17 @@ Every change is one transaction that holds the state, the transport's position a
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.memory import Memory
-from sptnet.discovery.rediscover import ClassEvent
-from sptnet.discovery.samples import Samples
+from sptnet.discovery.samples import Samples, is_streamed
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
@@ -26,82 +27,121 @@ from ..monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metr
 from ..records import Announcement, Observation
 from ..settings import StreamSettings
 from ..worker import stream_embedder
+from .checkpoints import Checkpoint, FolderCheckpoint
+from .decision_log import Decision
+from .edits import Backlog, Edit, Example, Snapshot
 from .ledger import Entry, ledger_class
-from .lineage import FORMER_NAMES
 from .store import Store
 
 log = logging.getLogger(__name__)
 
 
 class Discoverer:
+    """Holds a state folder until closed. Any thread may call it. For queries, see `read_state`."""
+
     catalog: Catalog
-    memory: Memory
 
     def __init__(
         self,
-        store: Store,
+        folder: Path,
         model: ModelFolder,
         settings: StreamSettings,
         embedder: Embedder | None = None,
     ) -> None:
-        self.store = store
+        self.folder = folder
         self.model = model
         self.settings = settings
         self.metrics = discoverer_metrics()
         self._embedder = embedder
-        self.lock = threading.RLock()
-        """Held by any thread that reads or changes the store, the memory or the catalog."""
-        if (current := store.get("model")) != model.id:
-            raise UserError(
-                f"{store.folder} belongs to model {current}, and {model.path} is model {model.id}. "
-                "Use that model, a new state folder, or sptnet-cli switch."
-            )
-        self._load()
+        self._lock = threading.RLock()
+        self._snapshot: Callable[[], Snapshot | None] = lambda: None
+        with ExitStack() as on_error:
+            self._store = on_error.enter_context(closing(Store(folder, model)))
+            self._lineage = self._store.lineage
+            if (current := self._store.get("model")) != model.id:
+                raise UserError(
+                    f"{folder} belongs to model {current}, and {model.path} is model {model.id}. "
+                    "Use that model, a new state folder, or sptnet-cli switch."
+                )
+            self._load()
+            on_error.pop_all()
+
+    def close(self) -> None:
+        with self._lock:
+            self._store.close()
 
     @property
     def embedder(self) -> Embedder:
         """The worker's in this process, or one of its own, started when first needed."""
-        with self.lock:
+        with self._lock:
             if self._embedder is None:
                 self._embedder = stream_embedder(self.model, self.settings)
                 weakref.finalize(self, self._embedder.close)
             return self._embedder
 
-    @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Change the store, the memory and the catalog together, or none of them."""
-        with self.lock, STAGE_SECONDS.labels("store").time():
-            try:
-                with self.store.transaction():
-                    yield
-            except BaseException:
-                self._load()
-                raise
-            self._report()
+    def snapshot(self) -> Snapshot:
+        """While the state is unchanged, this is the same object."""
+        with self._lock:
+            if (snapshot := self._snapshot()) is None:
+                stored = self._store.ledger.last_key, self._store.samples.thumbnail_keys()
+                snapshot = Snapshot(self.catalog, self._memory.snapshot(), *stored)
+                self._snapshot = weakref.ref(snapshot)
+            return snapshot
+
+    def apply(self, edit: Edit) -> bool:
+        """Store an edit. Return False, with nothing changed, if its base catalog is outdated."""
+        with self._changing():
+            if edit.base.catalog.version != self.catalog.version:
+                return False
+            self._save_catalog(edit)
+            self._save_labels(edit)
+            self._store.set(**edit.meta)
+            if edit.decision:
+                self._store.decisions.add(edit.decision, edit.catalog.version)
+            settings = self.settings
+            if settings.stored_images:  # Storing no more is not an order to delete what is there.
+                caps = settings.stored_images_per_class, settings.stored_images
+                self._store.samples.cap_thumbnails(*caps)
+            latest = self._store.ledger.latest_classes(class_mix.RECENT + class_mix.BASELINE)
+            self.metrics.class_mix_shift.set(class_mix.mix_shift(self.catalog.positions(latest)))
+        return True
+
+    def edit(self, build: Callable[[Snapshot], Edit]) -> Decision | None:
+        """Build an edit and apply it, with no change in between. Return its logged decision."""
+        with self._lock:
+            self.apply(edit := build(self.snapshot()))
+            return self._store.decisions.latest(1)[0] if edit.decision else None
 
     def observe(
-        self, observations: Sequence[Observation], checkpoint: Callable[[], None], one_in: int = 1
+        self,
+        observations: Sequence[Observation],
+        checkpoint: Checkpoint | None = None,
+        one_in: int = 1,
     ) -> None:
         """Enter workers' answers in the ledger, and revise those that the state disagrees with.
 
-        `checkpoint` stores the transport's position. Of the images that were given a class, the
-        memory takes `one_in`, weighted to match. It takes every novel one.
+        Of the images that were given a class, the memory takes `one_in`, weighted to match. It
+        takes every novel one.
         """
         observations = self._into_this_space(observations)
-        with self.changing():
-            checkpoint()
-            doubted_through = self.store.get("doubted_through", 0)
+        with self._changing():
+            if checkpoint:
+                self._store.checkpoints.save(checkpoint)
+            if isinstance(checkpoint, FolderCheckpoint):  # No worker has published these.
+                for observation in observations:
+                    self._store.announce("results", observation.result["id"], observation.result)
+            doubted_through = self._store.get("doubted_through", 0)
             fresh: list[tuple[Entry, Observation, int]] = []
             for observation, own in zip(observations, self._answer(observations), strict=True):
                 said = ledger_class(observation.result)
-                entry = self.store.ledger.find(observation.result["id"], observation.source)
+                entry = self._store.ledger.find(observation.result["id"], observation.source)
                 # After a restore, the results topic may hold revisions that the ledger lacks.
                 version = observation.result["catalog_version"]
                 doubted = version <= doubted_through
-                doubted |= version < self.store.lineage.since.get(observation.result["model"], 0)
+                doubted |= version < self._lineage.since.get(observation.result["model"], 0)
                 if entry is None or (entry.class_id is None and said is not None):
                     doubted |= entry is not None
-                    entry = self.store.ledger.add(observation)
+                    entry = self._store.ledger.add(observation)
                     if own is not None:
                         fresh.append((entry, observation, _class_or_novel(own)))
                 else:
@@ -110,96 +150,145 @@ class Discoverer:
                 if doubted or not self._same(said, ledger_class(verdict)):
                     self._revise(entry, verdict)
             self._remember(fresh, one_in)
-            self.store.ledger.keep_latest(self.settings.ledger_rows)
-
-    def adopt(
-        self,
-        catalog: Catalog,
-        samples: Samples,
-        class_ids: np.ndarray,
-        events: Sequence[ClassEvent],
-        revise_all: bool = False,
-    ) -> None:
-        """Inside `changing`, move to a newer catalog in which `samples` have `class_ids`."""
-        assert catalog.version > self.catalog.version
-        self._note_former_names(catalog)
-        self.catalog = catalog
-        self.store.save_catalog(self.model.id, catalog)
-        for event in events:
-            log.info("Class %d, %r: %s", event.class_id, event.name, event.kind)
-            self.store.announce_event(event, catalog.version)
-            self.metrics.class_events.labels(event.kind).inc()
-        changed = samples.class_ids != class_ids
-        self.memory.relabel(samples.keys[changed], class_ids[changed])
-        self.store.samples.relabel(samples.keys[changed], class_ids[changed])
-        # A merge is one event, so an image that only follows an alias is not revised.
-        moved = catalog.positions(samples.class_ids) != catalog.positions(class_ids)
-        rows = np.flatnonzero((moved | revise_all) & (samples.keys > 0))
-        if len(rows):
-            answers = answer_embeddings(
-                samples.embeddings[rows], catalog, self.model.id, class_ids[rows].tolist()
-            )
-            for key, given in zip(samples.keys[rows].tolist(), answers, strict=True):
-                if entry := self.store.ledger.get(key):
-                    self._revise(entry, given)
-        settings = self.settings
-        if settings.stored_images:  # Storing no more is not an order to delete what is there.
-            self.store.samples.cap_images(settings.stored_images_per_class, settings.stored_images)
-        latest = self.store.ledger.latest_classes(class_mix.RECENT + class_mix.BASELINE)
-        self.metrics.class_mix_shift.set(class_mix.mix_shift(catalog.positions(latest)))
+            self._store.ledger.keep_latest(self.settings.ledger_rows)
 
     def publish(self, deliver: Callable[[Catalog, list[Announcement]], None]) -> None:
         """Empty the outbox. `deliver` gets the catalog that covers each batch, and confirms it."""
         while True:
-            with self.lock:
-                catalog, batch = self.catalog, self.store.outbox()
+            with self._lock:
+                catalog, batch = self.catalog, self._store.outbox()
             deliver(catalog, batch)
             if not batch:
                 return
-            with self.lock:
-                self.store.clear_outbox(batch[-1].sequence)
+            with self._lock:
+                self._store.clear_outbox(batch[-1].sequence)
+
+    def backlog(self) -> Backlog:
+        with self._lock:
+            seen, memory = self._store.get("rediscovered_through", 0), self._memory
+            images, novel = self._store.ledger.last_key - seen, memory.novel_after(seen)
+            return Backlog(images, novel, len(memory), memory.capacity, memory.novel_capacity)
+
+    def vectors_since(self, snapshot: Snapshot) -> int:
+        with self._lock:
+            return self._store.samples.count_after(snapshot.last_key)
+
+    def set_meta(self, **values: Any) -> None:
+        with self._changing():
+            self._store.set(**values)
+
+    def delete_thumbnails(self, keys: Iterable[int]) -> int:
+        """Erase thumbnails from the disk, and return how many there were."""
+        with self._lock:
+            with self._changing():
+                deleted = self._store.samples.remove_thumbnails(keys)
+            self._store.truncate_log()
+        return deleted
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Change the store, the memory and the catalog together, or none of them."""
+        with self._lock, STAGE_SECONDS.labels("store").time():
+            self._snapshot = lambda: None
+            try:
+                with self._store.transaction():
+                    yield
+            except BaseException:
+                self._load()
+                raise
+            self._report()
 
     def _load(self) -> None:
-        self.catalog = self.store.load_catalog(self.model.id)
-        samples = self.store.samples.load(self.catalog.dim)
-        self.memory = Memory(samples, self.catalog.settings.memory_size)
+        self.catalog = self._store.load_catalog(self.model.id)
+        samples = self._store.samples.load(self.catalog.dim)
+        self._memory = Memory(samples, self.catalog.settings.memory_size)
         self._report()
 
+    def _save_catalog(self, edit: Edit) -> None:
+        assert edit.catalog.version > self.catalog.version
+        # A model that was trained before a rename or a merge still uses the old name.
+        chosen = {(i.name, i.id) for i in self.catalog.classes if i.known or i.reviewed}
+        if gone := sorted(chosen - {(info.name, info.id) for info in edit.catalog.classes}):
+            self._store.set(former_names=self._store.get("former_names", []) + gone)
+        self.catalog = edit.catalog
+        self._store.save_catalog(self.model.id, edit.catalog, edit.events)
+        for event in edit.events:
+            log.info("Class %d, %r: %s", event.class_id, event.name, event.kind)
+            self.metrics.class_events.labels(event.kind).inc()
+
+    def _save_labels(self, edit: Edit) -> None:
+        held, catalog, class_ids = edit.base.samples, edit.catalog, edit.class_ids
+        pinned = held.pinned if edit.pinned is None else edit.pinned
+        removed = np.zeros(len(held), bool) if edit.removed is None else edit.removed
+        changed = (class_ids != held.class_ids) | (pinned != held.pinned)
+        for table in (self._memory, self._store.samples):
+            table.pin(held.keys[changed], class_ids[changed], pinned[changed])
+            table.remove(held.keys[removed])
+        if edit.taught:
+            self._add_examples(*edit.taught)
+        # A merge is one event, so an image whose published class leads to its own is not revised.
+        told = self._store.ledger.classes_of_samples()
+        published = [*map(told.get, held.keys.tolist(), held.class_ids.tolist(), strict=True)]
+        moved = catalog.positions(np.array(published)) != catalog.positions(class_ids)
+        rows = np.flatnonzero((moved | edit.revise_all) & is_streamed(held.keys) & ~removed)
+        if len(rows):
+            answers = answer_embeddings(
+                held.embeddings[rows], catalog, self.model.id, class_ids[rows].tolist()
+            )
+            for key, given in zip(held.keys[rows].tolist(), answers, strict=True):
+                if entry := self._store.ledger.get(key):
+                    self._revise(entry, given)
+
+    def _add_examples(self, samples: Samples, examples: Sequence[Example]) -> None:
+        self._store.samples.add_examples(samples.keys.tolist(), (each.id for each in examples))
+        self._add_samples(samples, [example.thumbnail for example in examples])
+
+    def _add_samples(self, samples: Samples, thumbnails: Sequence[bytes | None]) -> None:
+        self._store.samples.add(samples)
+        if self.settings.stored_images:
+            pairs = zip(samples.keys.tolist(), thumbnails, strict=True)
+            self._store.samples.add_thumbnails((key, jpeg) for key, jpeg in pairs if jpeg)
+        evicted = self._memory.add(samples)
+        self._store.samples.remove(evicted.keys)
+        self.metrics.novel_evicted.inc(evicted.novel)
+
     def _into_this_space(self, observations: Sequence[Observation]) -> list[Observation]:
-        """Embed the copies that an earlier model's workers sent. Their other answers stand."""
+        """Embed the thumbnails that an earlier model's workers sent. Their other answers stand."""
         converted = list(observations)
-        copies: dict[int, bytes] = {}
-        for place, observation in enumerate(observations):
+        thumbnails: dict[int, bytes] = {}
+        for index, observation in enumerate(observations):
             if (model := observation.result["model"]) == self.model.id:
                 continue
-            if model not in self.store.lineage.models:
+            if model not in self._lineage.models:
                 raise UserError(
                     f"Workers with model {model} wrote to this stream, and this state "
                     f"belongs to model {self.model.id}. Give each model its own --topic-prefix."
                 )
-            converted[place] = replace(observation, embedding=None)
+            converted[index] = replace(observation, embedding=None)
             if observation.thumbnail:
-                copies[place] = observation.thumbnail
-        if copies:
-            for place, image in zip(copies, self.embedder.embed(copies.values()), strict=True):
-                converted[place] = replace(observations[place], embedding=image.embedding)
+                thumbnails[index] = observation.thumbnail
+        if thumbnails:
+            for index, image in zip(
+                thumbnails, self.embedder.embed(thumbnails.values()), strict=True
+            ):
+                converted[index] = replace(observations[index], embedding=image.embedding)
         return converted
 
     def _answer(self, observations: Sequence[Observation]) -> list[Answer | None]:
         """Return the current catalog's answer for each image that has an embedding."""
         answers: list[Answer | None] = []
         outdated: dict[int, np.ndarray] = {}
-        for place, observation in enumerate(observations):
+        for index, observation in enumerate(observations):
             result = observation.result
             answers.append(None if observation.embedding is None else result)
             used = result["model"], result["catalog_version"]
             is_current = used == (self.model.id, self.catalog.version)
             if observation.embedding is not None and not is_current:
-                outdated[place] = observation.embedding
+                outdated[index] = observation.embedding
         if outdated:
             again = answer_embeddings(np.stack([*outdated.values()]), self.catalog, self.model.id)
-            for place, given in zip(outdated, again, strict=True):
-                answers[place] = given
+            for index, given in zip(outdated, again, strict=True):
+                answers[index] = given
         return answers
 
     def _recall(self, entry: Entry) -> Answer:
@@ -226,9 +315,9 @@ class Discoverer:
     def _revise(self, entry: Entry, given: Answer) -> None:
         # An image's class changes only with the catalog, whose version rises even over a restore.
         revision = self.catalog.version
-        self.store.ledger.revise(entry.key, given, revision)
+        self._store.ledger.revise(entry.key, given, revision)
         result = to_result(entry.id, given, entry.source.to_json(), revision)
-        self.store.announce("results", entry.id, result, entry.headers)
+        self._store.announce("results", entry.id, result, entry.headers)
         self.metrics.revisions.inc()
 
     def _remember(self, fresh: list[tuple[Entry, Observation, int]], one_in: int) -> None:
@@ -240,26 +329,14 @@ class Discoverer:
         class_ids = np.array([class_id for _, _, class_id in kept])
         weights = np.where(class_ids == NOVEL, 1, one_in)
         samples = Samples(keys, embeddings, class_ids, np.zeros(len(kept), bool), weights)
-        self.store.samples.add(samples)
-        if self.settings.stored_images:
-            self.store.samples.add_images((e.key, o.thumbnail) for e, o, _ in kept if o.thumbnail)
-        evicted = self.memory.add(samples)
-        self.store.samples.remove(evicted.keys)
-        self.metrics.novel_evicted.inc(evicted.novel)
-
-    def _note_former_names(self, newer: Catalog) -> None:
-        """A model that was trained before a rename or a merge still uses the old name."""
-        kept = {(info.name, info.id) for info in newer.classes}
-        chosen = {(i.name, i.id) for i in self.catalog.classes if i.known or i.reviewed}
-        if gone := sorted(chosen - kept):
-            self.store.set(FORMER_NAMES, self.store.get(FORMER_NAMES, []) + gone)
+        self._add_samples(samples, [observation.thumbnail for _, observation, _ in kept])
 
     def _report(self) -> None:
         known = sum(info.known for info in self.catalog.classes)
         self.metrics.classes.labels("known").set(known)
         self.metrics.classes.labels("discovered").set(len(self.catalog.classes) - known)
-        self.metrics.vectors.set(len(self.memory))
-        self.metrics.novel_buffer.set(self.memory.novel_count)
+        self.metrics.vectors.set(len(self._memory))
+        self.metrics.novel_buffer.set(self._memory.novel_count)
         CATALOG_VERSION.labels("discoverer").set(self.catalog.version)
 
 

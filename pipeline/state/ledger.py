@@ -1,4 +1,4 @@
-"""The ledger: one row for each source, with the class that it was last told to have."""
+"""The ledger: one row for each source, with its last published answer."""
 
 import sqlite3
 import time
@@ -37,13 +37,13 @@ _LATEST_OF_EACH_ID = """
     SELECT key FROM (
         SELECT key, row_number() OVER (
             PARTITION BY id ORDER BY timestamp DESC, topic DESC, partition DESC
-        ) AS place
+        ) AS rank
         FROM (
             SELECT key, id, topic, partition, timestamp, row_number() OVER (
                 PARTITION BY id, topic, partition ORDER BY offset DESC, timestamp DESC
-            ) AS place FROM ledger
-        ) WHERE place = 1
-    ) WHERE place = 1
+            ) AS rank FROM ledger
+        ) WHERE rank = 1
+    ) WHERE rank = 1
 """
 
 
@@ -76,6 +76,11 @@ class Ledger:
         """Return the classes of the latest readable images, newest first."""
         query = "SELECT class_id FROM ledger WHERE class_id NOT NULL ORDER BY key DESC LIMIT ?"
         return [class_id for (class_id,) in self._db.execute(query, (count,))]
+
+    def classes_of_samples(self) -> dict[int, int]:
+        """Return the last published class of each image whose vector is stored, by key."""
+        query = "SELECT key, ledger.class_id FROM samples CROSS JOIN ledger USING (key)"
+        return dict(self._db.execute(query))
 
     def add(self, observation: Observation) -> Entry:
         """Write a worker's answer, in place of any earlier row for its source."""

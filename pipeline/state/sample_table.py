@@ -1,6 +1,7 @@
-"""The stored vectors, from which FAISS is rebuilt, and the small copies of their images."""
+"""The stored vectors, from which FAISS is rebuilt, and the thumbnails of their images."""
 
 import sqlite3
+import time
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,19 +11,23 @@ from sptnet.discovery.samples import Samples
 
 _HALF = np.dtype("<f2")
 
-# Ranks each class's copies with a person's choices first, then the newest. Over the total, the
+# Ranks each class's thumbnails with a person's choices first, then the newest. Over the total, the
 # largest classes give up theirs first. Novel images have no class, so only the total binds them.
-_SURPLUS_IMAGES = f"""
+_SURPLUS_THUMBNAILS = f"""
     WITH ranked AS (
         SELECT key, class_id, pinned, row_number() OVER (
             PARTITION BY class_id ORDER BY pinned DESC, key DESC
-        ) AS place FROM images JOIN samples USING (key)
+        ) AS rank FROM images JOIN samples USING (key)
     )
     DELETE FROM images WHERE key NOT IN (
-        SELECT key FROM ranked WHERE place <= :per_class OR class_id = {NOVEL}
-        ORDER BY min(place, :per_class), pinned DESC, key DESC LIMIT :total
+        SELECT key FROM ranked WHERE rank <= :per_class OR class_id = {NOVEL}
+        ORDER BY min(rank, :per_class), pinned DESC, key DESC LIMIT :total
     )
 """
+_NAMED = (
+    "SELECT {0} FROM ledger WHERE {1} = :value "
+    "UNION ALL SELECT {0} FROM examples WHERE {1} = :value"
+)
 
 
 class SampleTable:
@@ -46,15 +51,11 @@ class SampleTable:
         self._db.executemany("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", rows)
 
     def replace_all(self, samples: Samples) -> None:
-        """Hold these samples in place of all others. Those whose keys stay keep their images."""
+        """Hold these samples in rank of all others. Those whose keys stay keep their thumbnails."""
         held = [key for (key,) in self._db.execute("SELECT key FROM samples")]
         self.remove(np.setdiff1d(held, samples.keys))
         self._db.execute("DELETE FROM samples")
         self.add(samples)
-
-    def relabel(self, keys: np.ndarray, class_ids: np.ndarray) -> None:
-        rows = zip(class_ids.tolist(), keys.tolist(), strict=True)
-        self._db.executemany("UPDATE samples SET class_id = ? WHERE key = ?", rows)
 
     def pin(self, keys: np.ndarray, class_ids: np.ndarray, pinned: np.ndarray) -> None:
         rows = zip(class_ids.tolist(), pinned.tolist(), keys.tolist(), strict=True)
@@ -64,19 +65,30 @@ class SampleTable:
         for table in ("samples", "images", "examples"):
             self._db.executemany(f"DELETE FROM {table} WHERE key = ?", zip(keys.tolist()))
 
-    def add_images(self, images: Iterable[tuple[int, bytes]]) -> None:
+    def add_examples(self, keys: Iterable[int], ids: Iterable[str]) -> None:
+        rows = [(key, image_id, time.time()) for key, image_id in zip(keys, ids, strict=True)]
+        self._db.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
+
+    def origin(self, key: int) -> tuple[str, float] | None:
+        """Return the id and arrival time of a streamed or taught image."""
+        return self._db.execute(_NAMED.format("id, seen", "key"), {"value": key}).fetchone()
+
+    def keys_of(self, image_id: str) -> list[int]:
+        return [key for (key,) in self._db.execute(_NAMED.format("key", "id"), {"value": image_id})]
+
+    def add_thumbnails(self, images: Iterable[tuple[int, bytes]]) -> None:
         self._db.executemany("INSERT INTO images VALUES (?, ?)", images)
 
-    def image(self, key: int) -> bytes | None:
+    def thumbnail(self, key: int) -> bytes | None:
         row = self._db.execute("SELECT jpeg FROM images WHERE key = ?", (key,)).fetchone()
         return row and row[0]
 
-    def image_keys(self) -> np.ndarray:
+    def thumbnail_keys(self) -> np.ndarray:
         return np.array([key for (key,) in self._db.execute("SELECT key FROM images")], np.int64)
 
-    def remove_images(self, keys: Iterable[int]) -> int:
-        """Delete stored copies, and return how many there were."""
+    def remove_thumbnails(self, keys: Iterable[int]) -> int:
+        """Delete thumbnails, and return how many there were."""
         return self._db.executemany("DELETE FROM images WHERE key = ?", zip(keys)).rowcount
 
-    def cap_images(self, per_class: int, total: int) -> None:
-        self._db.execute(_SURPLUS_IMAGES, {"per_class": per_class, "total": total})
+    def cap_thumbnails(self, per_class: int, total: int) -> None:
+        self._db.execute(_SURPLUS_THUMBNAILS, {"per_class": per_class, "total": total})

@@ -1,16 +1,16 @@
-"""The discoverer's state folder: its lock, its transactions, its catalog and its outbox."""
+"""Write access to a state folder: its process lock, its transactions and its outbox."""
 
 import json
 import sqlite3
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sptnet.discovery.catalog import Catalog
-from sptnet.discovery.rediscover import ClassEvent
+from sptnet.discovery.events import ClassEvent, class_events
 from sptnet.discovery.samples import Samples
 from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
@@ -19,12 +19,14 @@ from sptnet.formats.folders import new_folder
 from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
 
 from ..records import Announcement, Channel, unpack_headers
-from .ledger import Ledger
-from .lineage import Lineage
+from .reader import StateReader
 from .sample_table import SampleTable
+from .schema import SCHEMA
+
+_LOCK = ".lock"
 
 
-class Store:
+class Store(StateReader):
     """One process at a time may hold a state, and one thread at a time may call it."""
 
     def __init__(self, folder: Path, model: ModelFolder) -> None:
@@ -33,64 +35,76 @@ class Store:
         try:
             if not (folder / state_folder.DATABASE).exists():
                 _create(folder, model)
-            self.db = state_folder.connect(folder, read_only=False)
+            super().__init__(state_folder.connect(folder, read_only=False))
         except BaseException:
             self._lock.close()
             raise
         # What was published must survive a power cut, or its catalog version would be used twice.
-        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-        self.db.isolation_level = None
-        self.ledger = Ledger(self.db)
-        self.samples = SampleTable(self.db)
-        self.lineage = Lineage.read(self.db)
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        self._db.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
+        self._db.isolation_level = None
 
     def close(self) -> None:
-        self.db.close()
+        self._db.close()
         self._lock.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with _explaining(self.folder), self.db:
-            self.db.execute("BEGIN IMMEDIATE")
+        with _explaining(self.folder), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    def get(self, name: str, default: Any = None) -> Any:
-        return state_folder.read_meta(self.db, name, default)
+    def set(self, **values: Any) -> None:
+        rows = [(name, json.dumps(value)) for name, value in values.items()]
+        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
 
-    def set(self, name: str, value: Any) -> None:
-        self.db.execute("REPLACE INTO meta VALUES (?, ?)", (name, json.dumps(value)))
+    def save_catalog(self, model: str, catalog: Catalog, events: Iterable[ClassEvent]) -> None:
+        self._db.execute("REPLACE INTO catalogs VALUES (?, ?)", (model, catalog.to_bytes()))
+        for event in events:
+            fields = asdict(event) | {"catalog_version": catalog.version}
+            self.announce("classes", str(event.class_id), fields)
 
-    def load_catalog(self, model: str) -> Catalog:
-        return Catalog.from_bytes(state_folder.read_catalog(self.db, model))
-
-    def save_catalog(self, model: str, catalog: Catalog) -> None:
-        self.db.execute("REPLACE INTO catalogs VALUES (?, ?)", (model, catalog.to_bytes()))
+    def switch_model(self, model: ModelFolder, catalog: Catalog, samples: Samples) -> None:
+        """Replace the catalog and all vectors by those of another model, in one transaction."""
+        with self.transaction():
+            self.samples.replace_all(samples)
+            self.save_catalog(model.id, catalog, class_events(self.load_catalog(), catalog))
+            lineage = asdict(self.lineage.followed_by(model.id, catalog.version))
+            self.set(lineage=lineage, model=model.id, model_path=str(model.path.resolve()))
 
     def announce(
         self, channel: Channel, key: str, value: Mapping[str, Any], headers: str = ""
     ) -> None:
         row = (channel, key, json.dumps(value), headers)
-        self.db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row)
-
-    def announce_event(self, event: ClassEvent, catalog_version: int) -> None:
-        fields = asdict(event) | {"catalog_version": catalog_version}
-        self.announce("classes", str(event.class_id), fields)
+        self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row)
 
     def outbox(self, limit: int = 1000) -> list[Announcement]:
-        rows = self.db.execute("SELECT * FROM outbox ORDER BY sequence LIMIT ?", (limit,))
+        rows = self._db.execute("SELECT * FROM outbox ORDER BY sequence LIMIT ?", (limit,))
         return [Announcement._make((*row, unpack_headers(headers))) for *row, headers in rows]
 
     def clear_outbox(self, through: int) -> None:
         with self.transaction():
-            self.db.execute("DELETE FROM outbox WHERE sequence <= ?", (through,))
+            self._db.execute("DELETE FROM outbox WHERE sequence <= ?", (through,))
 
-    def offsets(self, topic: str) -> dict[int, int]:
-        query = "SELECT partition, offset FROM offsets WHERE topic = ?"
-        return dict(self.db.execute(query, (topic,)))
+    def truncate_log(self) -> None:
+        """Empty the write-ahead log, which holds deleted bytes. A long read may put this off."""
+        (timeout,) = self._db.execute("PRAGMA busy_timeout").fetchone()
+        self._db.executescript(
+            "PRAGMA busy_timeout = 2000; PRAGMA wal_checkpoint(TRUNCATE);"
+            f"PRAGMA busy_timeout = {timeout}"
+        )
 
-    def save_offsets(self, topic: str, offsets: Mapping[int, int]) -> None:
-        rows = [(topic, *item) for item in offsets.items()]
-        self.db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+def in_use(folder: Path) -> bool:
+    """Whether a process holds the state, to stream or to review."""
+    if not (folder / _LOCK).exists():
+        return False
+    with closing(sqlite3.connect(folder / _LOCK, timeout=0)) as lock:
+        try:
+            lock.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+    return False
 
 
 def back_up(state: Path, out: Path) -> None:
@@ -123,7 +137,7 @@ def _lock(folder: Path) -> sqlite3.Connection:
     if not is_state and not all(is_clutter(entry.name) for entry in folder.iterdir()):
         raise UserError(f"{folder} holds other files. Give a state folder, or a new one.")
     with _explaining(folder):
-        lock = sqlite3.connect(folder / state_folder.LOCK, timeout=2, check_same_thread=False)
+        lock = sqlite3.connect(folder / _LOCK, timeout=2, check_same_thread=False)
         try:
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:
@@ -141,7 +155,7 @@ def _create(folder: Path, model: ModelFolder) -> None:
     with _explaining(folder), closing(sqlite3.connect(partial)) as db, db:
         db.executescript(
             "PRAGMA journal_mode = MEMORY;"
-            f"PRAGMA user_version = {state_folder.FORMAT_VERSION}; {state_folder.SCHEMA}"
+            f"PRAGMA user_version = {state_folder.FORMAT_VERSION}; {SCHEMA}"
         )
         db.executemany("INSERT INTO meta VALUES (?, ?)", [(k, json.dumps(meta[k])) for k in meta])
         catalog = model.verified(CATALOG).read_bytes()

@@ -1,32 +1,28 @@
-"""A state's classes, samples and stored images at one moment, without FAISS or its lock."""
+"""A state's classes, samples and thumbnails at one moment, without FAISS or its lock."""
 
 import hashlib
-import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.samples import Samples
-from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import SAMPLES, ModelFolder
 from sptnet.inference.origins import starting_images
 from sptnet.inference.recognizer import starting_catalog
 
-from .lineage import FORMER_NAMES
-from .sample_table import SampleTable
+from .reader import StateReader, read_state
 
 _DIGEST_LENGTH = 12
 
 
 def thumbnail_digest(jpeg: bytes) -> str:
-    """Ends the name of a stored image's file, so that a model trained on it can be told so."""
+    """Return the suffix of a thumbnail's file name, which identifies it in a training set."""
     return hashlib.sha256(jpeg).hexdigest()[:_DIGEST_LENGTH]
 
 
@@ -35,40 +31,35 @@ def digest_in_name(path: Path) -> str:
 
 
 class StateView:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._db = connection
-        self._table = SampleTable(connection)
-        self.catalog = Catalog.from_bytes(state_folder.read_catalog(connection))
-        self.samples = self._table.load(self.catalog.dim)
-        places = self.catalog.positions(self.samples.class_ids)
-        self.class_ids = np.append(self.catalog.ids, NOVEL)[places]
-        """Each sample's live class."""
-        self.stored = np.flatnonzero(np.isin(self.samples.keys, self._table.image_keys()))
-        """The rows of the samples that have a stored image."""
+    def __init__(self, reader: StateReader) -> None:
+        self._reader = reader
+        self.catalog = reader.load_catalog()
+        self.samples = reader.samples.load(self.catalog.dim)
+        self.class_ids = self.catalog.live_ids(self.samples.class_ids)
+        self.stored = np.flatnonzero(np.isin(self.samples.keys, reader.samples.thumbnail_keys()))
+        """The rows of the samples that have a thumbnail."""
 
     @classmethod
     @contextmanager
     def open(cls, state: Path) -> Iterator[Self]:
-        with closing(state_folder.connect(state)) as connection:
-            connection.execute("BEGIN")
-            yield cls(connection)
+        with read_state(state) as reader:
+            yield cls(reader)
 
     def require_model(self, model: ModelFolder) -> None:
-        if (current := state_folder.read_meta(self._db, "model")) != model.id:
+        if (current := self._reader.get("model")) != model.id:
             raise UserError(f"This state runs model {current}, and {model.path} is {model.id}.")
 
-    def image(self, row: int) -> bytes:
-        return self._table.image(int(self.samples.keys[row])) or b""
+    def thumbnail(self, row: int) -> bytes:
+        return self._reader.samples.thumbnail(int(self.samples.keys[row])) or b""
 
     def image_id(self, row: int) -> str:
-        query = "SELECT id FROM ledger WHERE key = ?1 UNION SELECT id FROM examples WHERE key = ?1"
-        found = self._db.execute(query, (int(self.samples.keys[row]),)).fetchone()
-        return found[0] if found else ""
+        origin = self._reader.samples.origin(int(self.samples.keys[row]))
+        return origin[0] if origin else ""
 
     @cached_property
     def digests(self) -> dict[str, int]:
-        """The row for the digest of each stored image."""
-        return {thumbnail_digest(self.image(row)): row for row in self.stored.tolist()}
+        """The row for the digest of each thumbnail."""
+        return {thumbnail_digest(self.thumbnail(row)): row for row in self.stored.tolist()}
 
     def rows_of_files(self, current: ModelFolder) -> dict[Path, int]:
         """Return the row for each file that the current model brought along as a sample."""
@@ -83,7 +74,7 @@ class StateView:
         a name, the one that holds the label's files is meant.
         """
         holders = defaultdict(list, {info.name: [info.id] for info in self.catalog.classes})
-        for name, class_id in reversed(state_folder.read_meta(self._db, FORMER_NAMES, [])):
+        for name, class_id in reversed(self._reader.get("former_names", [])):
             holders[name].append(self.catalog.resolve(class_id))
         labels, files = starting_labels(model), starting_images(model)
         rows = self.rows_of_files(current)

@@ -173,14 +173,14 @@ def move_images(review: Review, body: bodies.Move) -> Decision:
 @router.post("/images/delete")
 def delete_copies(review: Review, body: bodies.Delete) -> Deletion:
     """Delete stored copies for good, by id or by key. Labels and vectors stay."""
-    return review.delete_copies(body.ids, body.keys)
+    return review.delete_thumbnails(body.ids, body.keys)
 
 
 @router.get(
     "/images/{key}", response_class=Response, responses={200: {"content": {"image/jpeg": _BINARY}}}
 )
 def stored_copy(review: Review, key: Number) -> Response:
-    return Response(review.copy(key), media_type="image/jpeg")
+    return Response(review.thumbnail(key), media_type="image/jpeg")
 
 
 @router.get("/images/{key}/similar")
@@ -192,7 +192,7 @@ def similar_to_held(review: Review, key: Number, limit: Limit = 24) -> Lookup:
 
 @router.get("/decisions")
 def list_decisions(review: Review, limit: Limit = 100, offset: Offset = 0) -> list[Decision]:
-    """Read the audit log, newest first."""
+    """Read the decision log, newest first."""
     return review.decisions(limit, offset)
 
 

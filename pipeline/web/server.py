@@ -36,7 +36,7 @@ def serving(
         endpoint = Endpoint(_url(host, port), settings.token or None)
         log.info("Serving on %s", endpoint.url)
         if discoverer is not None:
-            state, link = discoverer.store.folder, f"{endpoint.url}/"
+            state, link = discoverer.folder, f"{endpoint.url}/"
             keep_token = not (endpoint.token or ipaddress.ip_address(host).is_loopback)
             if keep_token:
                 endpoint = Endpoint(endpoint.url, kept_token(state))
@@ -53,9 +53,6 @@ def serving(
         finally:
             server.should_exit = True
             thread.join(5)
-            if discoverer is not None:
-                with discoverer.lock:  # An edit that has begun ends before its store is closed.
-                    pass
 
 
 def _url(host: str, port: int) -> str:

@@ -20,9 +20,9 @@ _MAX_BATCH_BYTES = MAX_UPLOAD_BYTES * 7 // 10
 _MAX_BATCH_FILES = 200
 
 
-def gather_lessons(paths: Sequence[Path], name: str | None) -> dict[str, list[Path]]:
+def gather_examples(paths: Sequence[Path], name: str | None) -> dict[str, list[Path]]:
     """Return the example files of each class."""
-    lessons: dict[str, list[Path]] = defaultdict(list)
+    examples: dict[str, list[Path]] = defaultdict(list)
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
@@ -30,22 +30,22 @@ def gather_lessons(paths: Sequence[Path], name: str | None) -> dict[str, list[Pa
         if not files:
             raise UserError(f"{path} holds no images.")
         if name is not None:
-            lessons[clean_name(name)] += files
+            examples[clean_name(name)] += files
         elif not path.is_dir() and path.suffix.lower() != ".csv":
             raise UserError(f"Say with --name which class {path} shows.")
         elif all(file.parent == path for file in files):
-            lessons[clean_name(image_id(path.resolve().name))] += files
+            examples[clean_name(image_id(path.resolve().name))] += files
         else:
             for file, label in list_examples(path):
                 if label is not None:
-                    lessons[clean_name(label)].append(file)
-    return lessons
+                    examples[clean_name(label)].append(file)
+    return examples
 
 
-def teach(api: Client, lessons: Mapping[str, Sequence[Path]]) -> Iterator[dict[str, Any]]:
+def teach(api: Client, examples: Mapping[str, Sequence[Path]]) -> Iterator[dict[str, Any]]:
     """Yield each decision. Every name and file is checked first, so a mistake teaches nothing."""
     existing = {row["name"] for row in api.get("/classes")}
-    for name, files in lessons.items():
+    for name, files in examples.items():
         if name not in existing:
             require_free(name, existing)
             existing.add(name)
@@ -54,7 +54,7 @@ def teach(api: Client, lessons: Mapping[str, Sequence[Path]]) -> Iterator[dict[s
                 read_picture(read_upload(file, _MAX_BATCH_BYTES), 32)
             except BadImageError as error:
                 raise UserError(f"{file}: {error}. Nothing was taught.") from error
-    for name, files in lessons.items():
+    for name, files in examples.items():
         for batch in _batches(files):
             images = [
                 {"id": image_id(file), "data": b64encode(file.read_bytes()).decode()}

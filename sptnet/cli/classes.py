@@ -133,9 +133,9 @@ def _add(
     ] = None,
 ) -> None:
     """Teach classes from a few examples each. Give files, a folder, or class folders."""
-    from sptnet.pipeline.web.teaching import gather_lessons, teach
+    from sptnet.pipeline.web.teaching import gather_examples, teach
 
-    for decision in teach(api, gather_lessons(paths, name)):
+    for decision in teach(api, gather_examples(paths, name)):
         _say(decision)
 
 

@@ -3,17 +3,16 @@
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from sptnet.cli.options import Token, setting
-from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.pipeline.settings import MODEL_PATH, StreamSettings
+from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.web.client import Client
 from sptnet.pipeline.web.endpoint import Endpoint
 
@@ -48,9 +47,12 @@ def _connect(
             raise UserError("Give --state DIR or --url URL.")
         yield Client(Endpoint(url, token))
         return
-    with closing(state_folder.connect(state)) as db:
-        noted = {name: state_folder.read_meta(db, name) for name in ("state", "model", MODEL_PATH)}
-    if url or state_folder.in_use(state):
+    from sptnet.pipeline.state.reader import read_state
+    from sptnet.pipeline.state.store import in_use
+
+    with read_state(state) as reader:
+        noted = {name: reader.get(name) for name in ("state", "model", "model_path")}
+    if url or in_use(state):
         endpoint = Endpoint(url, token) if url else Endpoint.of_running(state, token)
         api = Client(endpoint)
         # The address may be a container's, and here belong to another process.
@@ -61,7 +63,7 @@ def _connect(
 
     from sptnet.pipeline.service import reviewing
 
-    model = model or noted[MODEL_PATH]
+    model = model or noted["model_path"]
     if not (model and Path(model).is_dir() and ModelFolder.open(model).id == noted["model"]):
         raise UserError(f"{state} belongs to model {noted['model']}. Give its folder as --model.")
     logging.getLogger("sptnet").setLevel(logging.WARNING)

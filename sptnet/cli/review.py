@@ -16,12 +16,12 @@ def review(
     token: Token = None,
 ) -> None:
     """Serve the review page and the API on a stopped stream's state, until Ctrl-C."""
-    from sptnet.formats import state_folder
     from sptnet.formats.model_folder import ModelFolder
     from sptnet.pipeline import service
+    from sptnet.pipeline.state.store import in_use
     from sptnet.pipeline.web.endpoint import Endpoint
 
-    if state_folder.in_use(state):
+    if in_use(state):
         url = Endpoint.of_running(state, token).url
         raise UserError(f"Another sptnet process is using {state}. Its review page is at {url}/")
     settings = StreamSettings(device=device, host=host, port=port, token=token)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,8 @@ def labels(
     from sptnet.formats.tables import write_csv
     from sptnet.pipeline.state.labels import COLUMNS, current_labels
 
-    rows = current_labels(state, every_source)
+    found = current_labels(state, every_source)
+    rows = chain([*islice(found, 1)], found)  # A state that cannot be read gets no CSV header.
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
         return

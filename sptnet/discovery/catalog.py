@@ -1,6 +1,6 @@
 """The classes of a stream, and all that is needed to answer for an embedding."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
@@ -28,6 +28,13 @@ class ClassInfo:
     reviewed: bool = False
     """A person decided on it, so re-discovery never merges it away, retires or renames it."""
     dismissed: bool = False
+
+
+def automatic_name(class_id: int, taken: Container[str] = ()) -> str:
+    name = f"new-{class_id}"
+    while name in taken:
+        name += "'"
+    return name
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +93,10 @@ class Catalog:
         distinct, inverse = np.unique(np.asarray(class_ids, dtype=np.int64), return_inverse=True)
         places = [self._positions.get(self.resolve(i), NOVEL) for i in distinct.tolist()]
         return np.array(places, dtype=np.int64)[inverse]
+
+    def live_ids(self, class_ids: ArrayLike) -> np.ndarray:
+        """Resolve each id to its live class, or to NOVEL."""
+        return np.append(self.ids, NOVEL)[self.positions(class_ids)]
 
     def names(self, class_ids: ArrayLike) -> list[str | None]:
         """Return the current name for each id, and None for a novel image."""

@@ -1,31 +1,17 @@
 """Which class each cluster is: ids stay put while the clustering changes."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 
 from sptnet.discovery.arrivals import STILL_ARRIVING
-from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo, automatic_name
+from sptnet.discovery.events import ClassEvent, class_events
 from sptnet.discovery.groups import group_sizes, majority, members
 
 _FEWEST_PINS = 3
 
 
-@dataclass(frozen=True)
-class ClassEvent:
-    kind: Literal["created", "merged", "split", "retired", "renamed", "restored", "dismissed"]
-    class_id: int
-    name: str
-    other_id: int | None = None
-    """The survivor of a merge, or the parent of a split."""
-
-
 def discovered_class(class_id: int, taken: set[str]) -> ClassInfo:
-    name = f"new-{class_id}"
-    while name in taken:
-        name += "'"
-    return ClassInfo(class_id, name, known=False)
+    return ClassInfo(class_id, automatic_name(class_id, taken), known=False)
 
 
 def inherit(clusters: np.ndarray, groups: np.ndarray, anchor_owners: np.ndarray) -> np.ndarray:
@@ -102,7 +88,7 @@ def revise_classes(
 ) -> tuple[Catalog, np.ndarray, list[ClassEvent]]:
     """Return a draft of the catalog, each cluster's class id, and what became of the classes."""
     ids = np.append(catalog.ids, NOVEL)[heirs]
-    events: list[ClassEvent] = []
+    split_from: dict[int, int] = {}
     founded: list[ClassInfo] = []
     taken = {info.name for info in catalog.classes}
     parents, votes = majority(clusters, groups, len(heirs))
@@ -110,22 +96,15 @@ def revise_classes(
     for cluster in np.flatnonzero(heirs == NOVEL).tolist():
         ids[cluster] = class_id = catalog.next_id + len(founded)
         founded.append(discovered_class(class_id, taken))
-        name = founded[-1].name
         if 2 * votes[cluster] > sizes[cluster] and parents[cluster] in heirs:
-            events.append(ClassEvent("split", class_id, name, int(catalog.ids[parents[cluster]])))
-        else:
-            events.append(ClassEvent("created", class_id, name))
+            split_from[class_id] = int(catalog.ids[parents[cluster]])
 
     count = len(catalog.classes)
     successors, votes = majority(groups, np.append(ids, NOVEL)[clusters], count)
     sizes, aliases = group_sizes(groups, count), dict(catalog.aliases)
     for position in np.setdiff1d(np.flatnonzero(sizes), heirs).tolist():
-        info = catalog.classes[position]
-        if 2 * votes[position] >= sizes[position]:
-            aliases[info.id] = int(successors[position])
-            events.append(ClassEvent("merged", info.id, info.name, aliases[info.id]))
-        else:
-            aliases[info.id] = NOVEL
-            events.append(ClassEvent("retired", info.id, info.name))
+        merged = 2 * votes[position] >= sizes[position]
+        aliases[catalog.classes[position].id] = int(successors[position]) if merged else NOVEL
     kept = [info for info in catalog.classes if info.id not in aliases]
-    return catalog.with_classes([*kept, *founded], aliases), ids, events
+    draft = catalog.with_classes([*kept, *founded], aliases)
+    return draft, ids, class_events(catalog, draft, split_from)

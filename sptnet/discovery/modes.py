@@ -3,7 +3,7 @@
 import numpy as np
 
 from sptnet.discovery.groups import group_means, group_sizes, group_sums
-from sptnet.discovery.vectors import dots, rank_in_group
+from sptnet.discovery.vectors import dots, rank_in_group, unit
 
 _LEVELS = 3
 _SMALLEST = 2
@@ -50,22 +50,34 @@ def split_latest(
     return modes, owners[distinct // 2]
 
 
-def _halve(points: np.ndarray, groups: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
-    """Run 2-means in every group at once, starting from a cut across its longest axis."""
+def two_means(points: np.ndarray, groups: np.ndarray, rounds: int = 1) -> np.ndarray:
+    """Run 2-means in every group at once, and return each row's side as a boolean.
+
+    `rounds` power iterations find the principal axis for the first cut, and as many Lloyd
+    iterations follow.
+    """
     count = int(groups.max()) + 1
     offsets = points - group_means(points, groups, count)[groups]
-    squares = dots(offsets, offsets)
     farthest = np.zeros(count, np.int64)
-    order = np.argsort(squares, kind="stable")
+    order = np.argsort(dots(offsets, offsets), kind="stable")
     farthest[groups[order]] = order
-    along = dots(offsets, offsets[farthest][groups])
-    along = dots(offsets, group_sums(offsets, groups, count, along)[groups])
-    side = along > 0
-    for last in (False, True):
+    axes = offsets[farthest]
+    for _ in range(rounds):
+        axes = unit(group_sums(offsets, groups, count, dots(offsets, axes[groups])))
+    side = dots(offsets, axes[groups]) > 0
+    for _ in range(rounds):
         halves = group_means(offsets, 2 * groups + side, 2 * count)
         axes = halves[1::2] - halves[::2]
-        if not last:
-            side = dots(offsets, axes[groups]) > dots(axes, halves[1::2] + halves[::2])[groups] / 2
+        side = dots(offsets, axes[groups]) > dots(axes, halves[1::2] + halves[::2])[groups] / 2
+    return side
+
+
+def _halve(points: np.ndarray, groups: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's 2-means side, and whether the sides of its group lie apart."""
+    count, side = int(groups.max()) + 1, two_means(points, groups)
+    offsets = points - group_means(points, groups, count)[groups]
+    halves = group_means(offsets, 2 * groups + side, 2 * count)
+    squares, axes = dots(offsets, offsets), halves[1::2] - halves[::2]
     sizes = group_sizes(2 * groups + side, 2 * count).reshape(count, 2)
     between, chance = dots(axes, axes), (1 / sizes.clip(1)).sum(axis=1)
     within = (np.bincount(groups, squares) - between / chance) / (sizes.sum(axis=1) - 2).clip(1)

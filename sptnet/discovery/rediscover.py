@@ -7,15 +7,10 @@ import numpy as np
 from sptnet.discovery.calibration import revise_trust
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.clustering import dissolve_small, isolated, link, polish, relative_fits
+from sptnet.discovery.events import ClassEvent
 from sptnet.discovery.graph import Graph, anchor_groups
 from sptnet.discovery.groups import group_sizes, majority
-from sptnet.discovery.identity import (
-    ClassEvent,
-    follow_drift,
-    inherit,
-    revise_classes,
-    uphold_decisions,
-)
+from sptnet.discovery.identity import follow_drift, inherit, revise_classes, uphold_decisions
 from sptnet.discovery.learning import Lesson, learn_model
 from sptnet.discovery.model import familiarity_cues
 from sptnet.discovery.priors import prior_logits, update_priors

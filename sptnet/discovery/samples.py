@@ -7,6 +7,10 @@ import numpy as np
 from sptnet.discovery.packing import pack, unpack
 from sptnet.formats.errors import UserError
 
+# Streamed images have keys from 1, in order of arrival. A model's starting samples have small
+# negative keys, and the examples that people teach count down from this one.
+FIRST_EXAMPLE_KEY = -(2**40)
+
 _COLUMN_TYPES = {
     "keys": np.int64,
     "embeddings": np.float32,
@@ -16,10 +20,18 @@ _COLUMN_TYPES = {
 }
 
 
+def is_streamed(keys: np.ndarray) -> np.ndarray:
+    return keys > 0
+
+
+def is_starting(keys: np.ndarray) -> np.ndarray:
+    """Mark the samples that came with the model. A model switch replaces them."""
+    return (keys < 0) & (keys > FIRST_EXAMPLE_KEY)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples:
     keys: np.ndarray
-    """Negative for starting samples; positive and rising in order of arrival for the stream's."""
     embeddings: np.ndarray
     class_ids: np.ndarray
     pinned: np.ndarray
@@ -39,6 +51,13 @@ class Samples:
 
     def take(self, rows: np.ndarray | slice) -> Samples:
         return Samples(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def concatenate(cls, *parts: Samples) -> Samples:
+        """Join every column of the parts, with the rows in order of their keys."""
+        order = np.argsort(np.concatenate([part.keys for part in parts]), kind="stable")
+        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
+        return cls(**{name: np.concatenate(column)[order] for name, column in columns.items()})
 
     def to_bytes(self) -> bytes:
         return pack("samples", vars(self), {})

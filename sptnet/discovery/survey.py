@@ -9,9 +9,8 @@ from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.groups import members
 from sptnet.discovery.inputs import as_embeddings
 from sptnet.discovery.neighbours import close_neighbours
-from sptnet.discovery.samples import Samples
+from sptnet.discovery.samples import Samples, is_starting
 from sptnet.discovery.vectors import blocks, evenly, unit
-from sptnet.formats.state_folder import FIRST_EXAMPLE_KEY
 
 # What one class brings to the work, so that a giant neither takes all the time nor sets the space.
 _MOST_MEMBERS, _MOST_PINNED, _MOST_WAITING = 500, 300, 300
@@ -37,7 +36,7 @@ class Survey:
         projected = catalog.model.project(points)
         groups = catalog.positions(samples.class_ids)
         pinned = samples.pinned & (groups != NOVEL)
-        corrected = pinned & ((samples.keys > 0) | (samples.keys <= FIRST_EXAMPLE_KEY))
+        corrected = pinned & ~is_starting(samples.keys)
         close = close_neighbours(projected)
         leaders = burst_leaders(points, close, samples.keys, np.where(pinned, groups, NOVEL))
         return cls(samples.keys, points, projected, groups, pinned, corrected, leaders, close)

@@ -18,19 +18,18 @@ from sptnet.pipeline.records import Observation, Source
 from sptnet.pipeline.rediscoverer import Rediscoverer
 from sptnet.pipeline.retraining.switch import switch
 from sptnet.pipeline.review import decisions
-from sptnet.pipeline.review.edit import Example
 from sptnet.pipeline.review.service import ReviewService
 from sptnet.pipeline.review.undo import undo
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.state.discoverer import Discoverer
+from sptnet.pipeline.state.edits import Example
 from sptnet.pipeline.state.labels import current_labels
-from sptnet.pipeline.state.store import Store
+from sptnet.pipeline.state.reader import read_state
 
 
 class Stream:
     def __init__(self, model, state):
-        self.store = Store(state, model)
-        self.discoverer = Discoverer(self.store, model, StreamSettings())
+        self.discoverer = Discoverer(state, model, StreamSettings())
         self.review = ReviewService(self.discoverer, live=False)
         self.decide = self.review.decide
         self.published = {"results": [], "classes": []}
@@ -39,7 +38,7 @@ class Stream:
         self._drawn = 100
 
     def close(self):
-        self.store.close()
+        self.discoverer.close()
 
     def embed(self, number):
         self._drawn += 1
@@ -56,7 +55,7 @@ class Stream:
             result = to_result(str(position), self.review.answer(embedding), source)
             observations.append(Observation(result, [], embedding, copy))
             self.published["results"].append(result)
-        self.discoverer.observe(observations, lambda: None)
+        self.discoverer.observe(observations)
 
     def rediscover(self):
         Rediscoverer(self.discoverer).run()
@@ -75,11 +74,12 @@ class Stream:
     def labels(self):
         """Return the ledger's labels, having checked that everything else agrees with them."""
         self.discoverer.publish(self._deliver)
-        labels = {row["id"]: row["label"] for row in current_labels(self.store.folder)}
+        labels = {row["id"]: row["label"] for row in current_labels(self.discoverer.folder)}
         believed = fold(*self.published.values())
         assert believed == {(0, int(name)): {label} for name, label in labels.items()}
-        catalog, held = self.discoverer.catalog, self.discoverer.memory.snapshot()
-        stored = self.store.samples.load(catalog.dim)
+        catalog, held = self.discoverer.catalog, self.discoverer.snapshot().samples
+        with read_state(self.discoverer.folder) as state:
+            stored = state.samples.load(catalog.dim)
         for column in ("keys", "class_ids", "pinned"):
             assert getattr(held, column).tolist() == getattr(stored, column).tolist()
         seen = held.take(held.keys > 0)
@@ -208,7 +208,7 @@ def test_stored_copies_are_capped_and_pinned_ones_kept_first(stream):
     oldest = stream.keys(0)[0]
     stream.discoverer.settings = StreamSettings(stored_images=40, stored_images_per_class=5)
     stream.decide(decisions.move, [oldest], stream.class_of(1))
-    stored, labels = stream.store.samples.image_keys().tolist(), stream.labels()
+    stored, labels = stream.discoverer.snapshot().thumbnail_keys.tolist(), stream.labels()
     counts = Counter(labels[str(key - 1)] for key in stored)
     assert len(stored) == 40 and oldest in stored
     assert all(0 < counts[row.name] <= 5 for row in stream.review.classes())
@@ -216,7 +216,7 @@ def test_stored_copies_are_capped_and_pinned_ones_kept_first(stream):
 
 def _random_decision(stream, random, step):
     first, second = random.choice(stream.discoverer.catalog.ids, 2, replace=False).tolist()
-    held = stream.discoverer.memory.snapshot().keys
+    held = stream.discoverer.snapshot().samples.keys
     keys = random.choice(held[held > 0], random.integers(1, 6)).tolist()
     examples = [Example("taught", stream.embed(30 + step), b"a copy") for _ in range(2)]
     choices = [
@@ -236,7 +236,7 @@ def _random_decision(stream, random, step):
 @pytest.mark.parametrize("seed", range(2))
 def test_undoing_everything_restores_every_label_and_pin(stream, seed):
     def picture():
-        held, catalog = stream.discoverer.memory.snapshot(), stream.discoverer.catalog
+        held, catalog = stream.discoverer.snapshot().samples, stream.discoverer.catalog
         return stream.labels(), set(catalog.classes), held.keys[held.pinned].tolist()
 
     random, pictures = np.random.default_rng(seed), []

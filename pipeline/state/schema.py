@@ -1,0 +1,76 @@
+"""The tables of the state's SQLite file."""
+
+SCHEMA = """
+CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE catalogs (model TEXT PRIMARY KEY, catalog BLOB NOT NULL);
+CREATE TABLE ledger (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL,
+    topic TEXT NOT NULL,
+    partition INTEGER NOT NULL,
+    offset INTEGER NOT NULL,
+    timestamp INTEGER NOT NULL,
+    class_id INTEGER,  -- as of its last answer, so maybe an alias; -1 is novel, NULL is rejected
+    confidence REAL,
+    novelty REAL,
+    revision INTEGER NOT NULL,
+    reason TEXT,
+    headers TEXT NOT NULL,
+    seen REAL NOT NULL,
+    UNIQUE (id, topic, partition, offset, timestamp)
+);
+CREATE TABLE samples (
+    key INTEGER PRIMARY KEY,
+    class_id INTEGER NOT NULL,
+    pinned INTEGER NOT NULL,
+    weight REAL NOT NULL,
+    embedding BLOB NOT NULL  -- little-endian float16
+);
+CREATE TABLE images (key INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
+CREATE TABLE outbox (
+    sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+    channel TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    headers TEXT NOT NULL
+);
+CREATE TABLE offsets (
+    topic TEXT NOT NULL,
+    partition INTEGER NOT NULL,
+    offset INTEGER NOT NULL,
+    PRIMARY KEY (topic, partition)
+);
+CREATE TABLE files (id TEXT PRIMARY KEY, signature TEXT NOT NULL, digest TEXT NOT NULL);
+CREATE TABLE examples (key INTEGER PRIMARY KEY, id TEXT NOT NULL, seen REAL NOT NULL);
+CREATE TABLE decisions (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    time REAL NOT NULL,
+    action TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    class_id INTEGER,
+    catalog_version INTEGER NOT NULL,
+    undone_by INTEGER,
+    change TEXT  -- JSON: the class ids and keys that it changed, and what they were before
+);
+
+-- Running counts, so that the review page never scans the ledger.
+CREATE INDEX ledger_by_class ON ledger (class_id);
+CREATE TABLE tallies (class_id INTEGER PRIMARY KEY, images INTEGER NOT NULL);
+CREATE TABLE arrivals (
+    second INTEGER PRIMARY KEY, images INTEGER NOT NULL, novel INTEGER NOT NULL
+);
+CREATE TRIGGER count_arrival AFTER INSERT ON ledger WHEN new.class_id NOT NULL BEGIN
+    INSERT INTO tallies VALUES (new.class_id, 1) ON CONFLICT DO UPDATE SET images = images + 1;
+    INSERT INTO arrivals VALUES (CAST(new.seen AS INTEGER), 1, new.class_id = -1)
+        ON CONFLICT DO UPDATE SET images = images + 1, novel = novel + excluded.novel;
+    DELETE FROM arrivals WHERE second < new.seen - 7 * 86400;
+END;
+CREATE TRIGGER count_revision AFTER UPDATE OF class_id ON ledger BEGIN
+    UPDATE tallies SET images = images - 1 WHERE class_id = old.class_id;
+    INSERT INTO tallies SELECT new.class_id, 1 WHERE new.class_id NOT NULL
+        ON CONFLICT DO UPDATE SET images = images + 1;
+END;
+CREATE TRIGGER count_expiry AFTER DELETE ON ledger BEGIN
+    UPDATE tallies SET images = images - 1 WHERE class_id = old.class_id;
+END;
+"""
