@@ -95,7 +95,7 @@ class Cluster:
             time.sleep(0.5)
         specs = {self.topic(name): TOPICS[name] for name in names}
         with closing(self._client(KafkaAdminClient)) as admin, self.explaining():
-            existing = admin.list_topics()
+            existing = {t["name"] for t in admin.describe_topics() if not t["error_code"]}
             for topic in [*specs]:
                 if topic not in existing and self._create_topic(admin, topic, specs[topic]):
                     del specs[topic]
