@@ -32,6 +32,10 @@ class Entry(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Entry._fields)} FROM ledger"
+_REPLACE = (
+    f"REPLACE INTO ledger ({', '.join(Entry._fields)}) "
+    f"VALUES (NULL{', ?' * (len(Entry._fields) - 1)})"
+)
 # Offsets order one partition. Only timestamps can order an id that turned up in several.
 _LATEST_OF_EACH_ID = """
     SELECT key FROM (
@@ -96,7 +100,7 @@ class Ledger:
             pack_headers(observation.headers),
             time.time(),
         )
-        cursor = self._db.execute(f"REPLACE INTO ledger VALUES (NULL{', ?' * len(values)})", values)
+        cursor = self._db.execute(_REPLACE, values)
         return Entry._make((cursor.lastrowid, *values))
 
     def revise(self, key: int, given: Answer, revision: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats import state_folder
 
+from . import schema
 from .checkpoints import Checkpoints
 from .decision_log import DecisionLog
 from .ledger import Ledger
@@ -42,5 +43,7 @@ class StateReader:
 def read_state(folder: Path) -> Iterator[StateReader]:
     """Open a read-only transaction: all queries in the block see the same moment."""
     with closing(state_folder.connect(folder)) as connection:
+        if not schema.is_current(connection):
+            schema.view_as_current(connection)
         connection.execute("BEGIN")
         yield StateReader(connection)

@@ -10,6 +10,7 @@ from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.samples import Samples
 
 _HALF = np.dtype("<f2")
+_COLUMNS = "key, class_id, pinned, weight, embedding"
 
 # Ranks each class's thumbnails with a person's choices first, then the newest. Over the total, the
 # largest classes give up theirs first. Novel images have no class, so only the total binds them.
@@ -35,7 +36,7 @@ class SampleTable:
         self._db = connection
 
     def load(self, dim: int) -> Samples:
-        query = "SELECT key, class_id, pinned, weight, embedding FROM samples ORDER BY key"
+        query = f"SELECT {_COLUMNS} FROM samples ORDER BY key"
         rows = self._db.execute(query).fetchall()
         keys, class_ids, pinned, weights = (np.array([row[i] for row in rows]) for i in range(4))
         embeddings = np.frombuffer(b"".join(row[4] for row in rows), _HALF).reshape(-1, dim)
@@ -48,7 +49,7 @@ class SampleTable:
         columns = (samples.keys, samples.class_ids, samples.pinned, samples.weights)
         vectors = map(np.ndarray.tobytes, samples.embeddings.astype(_HALF))
         rows = zip(*(column.tolist() for column in columns), vectors, strict=True)
-        self._db.executemany("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", rows)
+        self._db.executemany(f"INSERT INTO samples ({_COLUMNS}) VALUES (?, ?, ?, ?, ?)", rows)
 
     def replace_all(self, samples: Samples) -> None:
         """Hold these samples in rank of all others. Those whose keys stay keep their thumbnails."""

@@ -1,6 +1,15 @@
-"""The tables of the state's SQLite file."""
+"""The tables of the state's SQLite file, and the migration from format version 1.
 
-SCHEMA = """
+A new state is a version 1 state, migrated. To extend version 2, add to `_NEW_COLUMNS` or
+`_NEW_TABLES`: both the migration and the read-only view of version 1 follow from them.
+"""
+
+import sqlite3
+
+from sptnet.formats.state_folder import FORMAT_VERSION
+
+VERSION_1 = """
+PRAGMA user_version = 1;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE catalogs (model TEXT PRIMARY KEY, catalog BLOB NOT NULL);
 CREATE TABLE ledger (
@@ -74,3 +83,33 @@ CREATE TRIGGER count_expiry AFTER DELETE ON ledger BEGIN
     UPDATE tallies SET images = images - 1 WHERE class_id = old.class_id;
 END;
 """
+
+# Table, column and type. Rows from version 1 hold NULL.
+_NEW_COLUMNS = [
+    ("offsets", "leader_epoch", "INTEGER"),
+]
+_NEW_TABLES = ""
+# Indexes, triggers and the conversion of rows, which only a writer needs.
+_CONVERSION = ""
+
+
+def is_current(db: sqlite3.Connection) -> bool:
+    return db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Turn version 1 into version 2, in one transaction."""
+    columns = "".join("ALTER TABLE {} ADD COLUMN {} {};".format(*new) for new in _NEW_COLUMNS)
+    with db:
+        db.executescript(
+            f"BEGIN IMMEDIATE; {columns} {_NEW_TABLES} {_CONVERSION} "
+            f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+        )
+
+
+def view_as_current(db: sqlite3.Connection) -> None:
+    """Let version 2's queries run on version 1, through temporary views. The file is unchanged."""
+    for table in {table for table, _, _ in _NEW_COLUMNS}:
+        added = ", ".join(f"NULL AS {name}" for owner, name, _ in _NEW_COLUMNS if owner == table)
+        db.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {added} FROM main.{table}")
+    db.executescript(_NEW_TABLES.replace("CREATE TABLE", "CREATE TEMP TABLE"))

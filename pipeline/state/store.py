@@ -19,9 +19,9 @@ from sptnet.formats.folders import new_folder
 from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
 
 from ..records import Announcement, Channel, unpack_headers
+from . import schema
 from .reader import StateReader
 from .sample_table import SampleTable
-from .schema import SCHEMA
 
 _LOCK = ".lock"
 
@@ -43,6 +43,8 @@ class Store(StateReader):
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
         self._db.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
         self._db.isolation_level = None
+        if not schema.is_current(self._db):
+            schema.migrate(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -153,10 +155,8 @@ def _create(folder: Path, model: ModelFolder) -> None:
     partial.touch(mode=0o600)
     meta = {"state": _new_id(), "model": model.id}
     with _explaining(folder), closing(sqlite3.connect(partial)) as db, db:
-        db.executescript(
-            "PRAGMA journal_mode = MEMORY;"
-            f"PRAGMA user_version = {state_folder.FORMAT_VERSION}; {SCHEMA}"
-        )
+        db.executescript(f"PRAGMA journal_mode = MEMORY; {schema.VERSION_1}")
+        schema.migrate(db)
         db.executemany("INSERT INTO meta VALUES (?, ?)", [(k, json.dumps(meta[k])) for k in meta])
         catalog = model.verified(CATALOG).read_bytes()
         db.execute("INSERT INTO catalogs VALUES (?, ?)", (model.id, catalog))

@@ -12,7 +12,7 @@ from typing import Any
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import require_readable_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE = "state.sqlite"
 
 
