@@ -1,7 +1,8 @@
 """The network on a GPU, with I/O binding and a few pre-warmed batch sizes."""
 
 import logging
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -75,13 +76,15 @@ class BoundSession:
 
 def open_gpu(model: ModelFolder, cpu: CpuSession) -> BoundSession | None:
     """Return a session on TensorRT where it is installed, or else on CUDA, if either works."""
-    onnxruntime.preload_dlls()
+    with redirect_stdout(sys.stderr):  # It prints each library that it cannot load.
+        onnxruntime.preload_dlls()
     half = model.about.get("gpu_precision") == "fp16"
     cuda = (CUDA, {"use_tf32": int(half)})
     choices: list[list[Any]] = [[cuda]]
     if half:
         with suppress(ImportError, OSError):
-            import tensorrt  # noqa: F401 (loads the libraries that ONNX Runtime looks for)
+            # This loads libnvinfer. TensorRT 10's `tensorrt` module has no build for Python 3.14.
+            import tensorrt_libs  # noqa: F401
 
             choices.insert(0, [(TENSORRT, _tensorrt_options(model.image_size)), cuda])
     return first_that_works(model, cpu, choices, "cuda")
@@ -100,6 +103,7 @@ def first_that_works(
             session = open_network(network, *providers)
             # A provider is listed as available even where the session then falls back.
             if session.get_providers()[0] != name:
+                log.warning("Not using %s: ONNX Runtime could not start it", name)
                 continue
             bound = BoundSession(session, model.image_size, memory, cpu)
             error = relative_errors(bound.run_on_device(pixels), expected).max()

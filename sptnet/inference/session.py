@@ -72,7 +72,10 @@ def open_network(network: Path | bytes, provider: Any = CPU, *others: Any) -> In
     onnxruntime.disable_telemetry_events()  # In case the caller loaded it before sptnet did.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(network, options, providers=[provider, *others])
+    # Its own fallback prints to stdout, where the results go, and hides the failure.
+    return onnxruntime.InferenceSession(
+        network, options, [provider, *others], enable_fallback=False
+    )
 
 
 def relative_errors(found: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 import json
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnxruntime
 import pytest
 import toy_world
 from commands import refusal, run
@@ -94,3 +96,30 @@ def test_bench_measures_the_readable_images(model, tmp_path):
     assert found["images"] == 5 and found["images_per_second"] > 0
     assert set(found["stage_ms"]) == {"decode", "embed", "assign"}
     assert 0 < found["half_load_ms"]["p50"] <= found["half_load_ms"]["p99"]
+
+
+@pytest.mark.parametrize("with_tensorrt", [False, True])
+def test_a_gpu_that_fails_to_start_prints_nothing_to_stdout(
+    fast_model, with_tensorrt, monkeypatch, capfd, caplog
+):
+    create = onnxruntime.InferenceSession._create_inference_session
+
+    def create_on_cpu_only(session, providers, *arguments):
+        if providers != [CPU]:
+            raise RuntimeError("no driver")
+        create(session, providers, *arguments)
+
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "_create_inference_session", create_on_cpu_only
+    )
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "cuda_version", "11.8")  # Which preload_dlls complains of.
+    monkeypatch.setitem(sys.modules, "tensorrt_libs", sys if with_tensorrt else None)
+
+    with Embedder(fast_model) as embedder:
+        assert embedder.provider == CPU
+
+    printed = capfd.readouterr()
+    assert printed.out == "" and "CUDA 11.8" in printed.err
+    assert f"Not using {CUDA}: no driver" in caplog.text
+    assert (gpu.TENSORRT in caplog.text) == with_tensorrt
