@@ -4,22 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from timm.layers import Mlp
-from timm.layers.activations import GELU, GELUTanh, QuickGELU
 from torch import nn
 
-from sptnet.formats.errors import UserError
+from sptnet.training.backbone import ACTIVATIONS, require_exportable
 from sptnet.training.cues import EPSILON
 from sptnet.training.encoder import Encoder
 
-from .weights import Activation, Block, Cues, Linear, Norm, Weights
-
-_ACTIVATIONS: dict[type, Activation] = {
-    nn.GELU: "gelu",
-    GELU: "gelu",
-    GELUTanh: "tanh_gelu",
-    QuickGELU: "quick_gelu",
-}
+from .weights import Block, Cues, Linear, Norm, Weights
 
 
 @torch.no_grad()
@@ -28,7 +19,7 @@ def fold(encoder: Encoder) -> Weights:
 
     Patch embedding is linear: tokens(x) = tokens(prompted black image) + x @ weight / (255 * std).
     """
-    vit = encoder.vit
+    require_exportable(vit := encoder.vit)
     mean, std = encoder.mean.reshape(1, 3, 1, 1), encoder.std.reshape(1, 3, 1, 1)
     black = (-mean / std).expand(1, 3, *vit.patch_embed.img_size) + encoder.prompt_image()
     tokens = _array(vit._pos_embed(vit.patch_embed(black))[0])
@@ -41,7 +32,7 @@ def fold(encoder: Encoder) -> Weights:
         blocks=tuple(_block(block) for block in vit.blocks),
         final_norm=_norm(vit.norm),
         heads=vit.blocks[0].attn.num_heads,
-        activation=_activation(vit.blocks[0].mlp),
+        activation=ACTIVATIONS[type(vit.blocks[0].mlp.act)],
         cues=_cues(encoder),
     )
 
@@ -52,13 +43,6 @@ def _cues(encoder: Encoder) -> Cues | None:
     ones = np.ones(encoder.vit.embed_dim, np.float32)
     centre, weight = _array(encoder.cues.centre), _array(encoder.cues.weight)
     return Cues(tuple(encoder.pooling_depths), Norm(ones, 0 * ones, EPSILON), centre, weight)
-
-
-def _activation(mlp: nn.Module) -> Activation:
-    plain = type(mlp) is Mlp and isinstance(mlp.norm, nn.Identity)
-    if not plain or type(mlp.act) not in _ACTIVATIONS:
-        raise UserError("This backbone cannot be exported: its MLPs are not plain GELU ones.")
-    return _ACTIVATIONS[type(mlp.act)]
 
 
 def _block(block: Any) -> Block:
@@ -79,9 +63,7 @@ def _linear(layer: nn.Linear, layer_scale: nn.Module | None = None) -> Linear:
     return Linear(_array(weight * gain), _array(bias * gain))
 
 
-def _norm(layer: nn.Module) -> Norm:
-    if not isinstance(layer, nn.LayerNorm):
-        raise UserError("This backbone cannot be exported: its norms are not LayerNorms.")
+def _norm(layer: nn.LayerNorm) -> Norm:
     return Norm(_array(layer.weight), _array(layer.bias), layer.eps)
 
 

@@ -1,12 +1,10 @@
 """A vision transformer as plain arrays, with its constants folded."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image
-
-Activation = Literal["gelu", "tanh_gelu", "quick_gelu"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +66,7 @@ class Weights:
     blocks: tuple[Block, ...]
     final_norm: Norm
     heads: int
-    activation: Activation
+    activation: str  # gelu, tanh_gelu or quick_gelu
     cues: Cues | None
     integer_patch: IntegerLinear | None = None  # Replaces `patch`, and takes the uint8 pixels.
 

@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import timm
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from timm.layers import Mlp
+from timm.layers.activations import GELU, GELUTanh, QuickGELU
 from timm.models.vision_transformer import Block, VisionTransformer, checkpoint_filter_fn
 from torch import nn
 
@@ -13,9 +16,14 @@ from sptnet.formats.errors import UserError
 from .encoder import Encoder
 from .settings import TrainSettings
 
+ACTIVATIONS = {nn.GELU: "gelu", GELU: "gelu", GELUTanh: "tanh_gelu", QuickGELU: "quick_gelu"}
+_MAX_PARAMETERS = 500_000_000  # An ONNX file holds 2 GiB, and a parameter takes 4 bytes.
+
 
 def load_encoder(settings: TrainSettings) -> Encoder:
     """Return the pretrained backbone, with prompts at zero."""
+    with torch.device("meta"):  # Before anything is allocated or downloaded.
+        require_exportable(build_vit(settings.backbone, settings.image_size))
     weights = Path(settings.weights) if settings.weights else None
     return Encoder(load_vit(settings.backbone, settings.image_size, weights), settings.prompts)
 
@@ -40,6 +48,29 @@ def build_vit(name: str, image_size: int) -> VisionTransformer:
         nearest = max(1, round(image_size / patch)) * patch
         raise UserError(f"{name} needs an image size that {patch} divides, such as {nearest}.")
     return vit
+
+
+def require_exportable(vit: VisionTransformer) -> None:
+    """Refuse what export's network cannot express. Training and export both ask."""
+    mlps = [block.mlp for block in vit.blocks]
+    norms = [vit.norm, *(norm for block in vit.blocks for norm in (block.norm1, block.norm2))]
+    norms += [] if isinstance(vit.norm_pre, nn.Identity) else [vit.norm_pre]
+    parameters = sum(parameter.numel() for parameter in vit.parameters())
+    if not all(
+        type(mlp) is Mlp and isinstance(mlp.norm, nn.Identity) and type(mlp.act) in ACTIVATIONS
+        for mlp in mlps
+    ):
+        reason = "its MLPs are not plain GELU ones"
+    elif not all(isinstance(norm, nn.LayerNorm) for norm in norms):
+        reason = "not all of its norms are LayerNorms"
+    elif parameters > _MAX_PARAMETERS:
+        reason = f"its {parameters / 1e6:,.0f} million parameters do not fit in an ONNX file"
+    else:
+        return
+    name = vit.pretrained_cfg["architecture"]
+    raise UserError(
+        f"{name} cannot be exported: {reason}. Try vit_large_patch14_dinov2 or smaller."
+    )
 
 
 def load_vit(name: str, image_size: int, weights: Path | None) -> VisionTransformer:
