@@ -8,6 +8,7 @@ import numpy as np
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, require_unused
+from sptnet.formats.locations import LOCATION, location_of
 from sptnet.formats.model_folder import (
     CATALOG,
     GPU_NETWORK,
@@ -15,8 +16,10 @@ from sptnet.formats.model_folder import (
     ORIGINS,
     SAMPLES,
     ModelFolder,
+    checksum,
 )
-from sptnet.training.run_folder import RunFolder
+from sptnet.inference.session import relative_errors
+from sptnet.training.run_folder import DESCRIPTION, RunFolder
 
 from . import sampling
 from .folding import fold
@@ -28,6 +31,7 @@ from .variants import Variant, read_pixels
 log = logging.getLogger(__name__)
 
 _PARITY_IMAGES = 4
+_MAX_DRIFT = 0.25  # From the stored embeddings, which may have been computed in bfloat16.
 
 
 def export(
@@ -40,12 +44,22 @@ def export(
     encoder = source.load_encoder(stage)
     paths, labels = zip(*source.examples, strict=True)
     rows = sampling.for_catalog(labels, source.settings.discovery.memory_size // 2)
-    present = [paths[row] for row in rows if paths[row].is_file()]
+    present = [row for row in rows.tolist() if paths[row].is_file()]
     if not present:
-        raise UserError(f"The images that {source.path} was trained on are gone. Put them back.")
-    checked = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
+        raise UserError(
+            f"The images that {source.path} was trained on are gone, such as {paths[rows[0]]}. "
+            "Put them back, or move them along with the run."
+        )
+    checked_rows = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
+    checked = [paths[row] for row in checked_rows]
     plain = Variant(fold(encoder))
     error = check_parity(plain.network, encoder, read_pixels(checked, encoder.image_size))
+    drift = relative_errors(plain.embed(checked), source.embeddings(stage)[checked_rows])
+    if drift.min() > _MAX_DRIFT:
+        raise UserError(
+            f"{checked[0]} and other images no longer give the embeddings in {source.path}. "
+            "Put back those that it was trained on, copy the run again, or train anew."
+        )
     log.info("ONNX Runtime agrees with torch to %.0e", error)
 
     chosen, table = (plain, []) if exact else select_variant(plain, source, stage, rows)
@@ -71,7 +85,9 @@ def export(
         "stage": stage,
         "prompts": bool(encoder.prompt_image().any()),
         "variant": chosen.name,
-        "run": str(source.path.resolve()),
+        "run": location_of(source.path),
+        "run_checksum": checksum(source.path / DESCRIPTION),
+        LOCATION: location_of(out),
         "gpu_precision": "fp16" if half else "fp32",
         "trade_off": table,
     }

@@ -14,10 +14,12 @@ from sptnet.export.exporter import export
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, read_description, write_description
-from sptnet.formats.model_folder import ModelFolder
+from sptnet.formats.locations import LOCATION, Locator, location_of
+from sptnet.formats.model_folder import ModelFolder, checksum
 from sptnet.inference.origins import starting_images
 from sptnet.pipeline.retraining.dataset import reviewed_labels, write_thumbnail
 from sptnet.pipeline.state.view import StateView, digest_in_name, starting_samples
+from sptnet.training import run_folder
 from sptnet.training.machine import Machine
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import FROZEN, RunFolder
@@ -34,15 +36,20 @@ _MIN_COMPARED_IMAGES = 20
 
 class Comparison(NamedTuple):
     images: int
-    recalls: dict[str, dict[str, float | None]]
-    """Mean per-class recall in percent, by model and by group of classes."""
+    recalls: dict[str, dict[str, float | None]]  # In percent, by model and group of classes.
 
 
 def original_run(model: ModelFolder, run: Path | None) -> RunFolder:
-    path = run or Path(model.about.get("run", ""))
-    if run is None and not (model.about.get("run") and path.is_dir()):
-        raise UserError(f"The run that {model.path} came from is gone. Give its path with --run.")
-    return RunFolder.open(path)
+    if run:
+        return RunFolder.open(run)
+    stored, expected = model.about.get("run"), model.about.get("run_checksum")
+    # A model that moved alone may now lie beside another run of the same name.
+    for path in (model.locate(stored), Path(stored)) if stored else ():
+        description = path / run_folder.DESCRIPTION
+        if description.is_file() and expected in (None, checksum(description)):
+            return RunFolder.open(path)
+    where = f" from {stored}" if stored else ""
+    raise UserError(f"The run of {model.path} is gone{where}. Give its path with --run.")
 
 
 def retrain(
@@ -61,8 +68,14 @@ def retrain(
     fields = read_description(out / DESCRIPTION, FORMAT_VERSION, "retraining")
     if fields["model"] != model.id:
         raise UserError(f"{out} retrains model {fields['model']}. Choose another --out.")
-    examples = [Example(out / path, label) for path, label in fields["examples"]]
-    run = train_examples(examples, out / RUN, settings, fields["priors"], machine)
+    locate = Locator(out, fields.get(LOCATION))
+    # The paths of thumbnails are relative to `out`, and those of the original images absolute.
+    examples = [
+        Example(out / path if path.startswith(IMAGES) else locate(path), label)
+        for path, label in fields["examples"]
+    ]
+    backbone = original.load_backbone()
+    run = train_examples(examples, out / RUN, settings, fields["priors"], machine, encoder=backbone)
     exported = (out / MODEL).exists()
     new = ModelFolder.open(out / MODEL) if exported else export(run.path, out / MODEL, exact=exact)
     with StateView.open(state) as view:
@@ -84,6 +97,7 @@ def _write_training_set(model: ModelFolder, original: RunFolder, state: Path, ou
         names = [info.name for info in catalog.classes]
         fields: dict[str, Any] = {
             "model": model.id,
+            LOCATION: location_of(out),
             "priors": dict(zip(names, catalog.priors.tolist(), strict=True)),
             "examples": [(str(path), label) for path, label in examples],
         }
@@ -105,7 +119,11 @@ def _original_examples(
     ]
     lost = {label for _, label in kept} - {label for path, label in kept if path.is_file()}
     if names := sorted(filter(None, lost)):
-        raise UserError(f"The training images of {', '.join(names)} are gone. Put them back.")
+        example = next(path for path, label in kept if label == names[0])
+        raise UserError(
+            f"The training images of {', '.join(names)} are gone, such as {example}. "
+            "Put them back, or move them along with the run."
+        )
     return kept
 
 
@@ -125,7 +143,8 @@ def _compare(
     pairs = [
         (row, index, *label_and_split[files[key]])
         for index, key in enumerate(samples.keys.tolist())
-        if (row := view.digests.get(digest_in_name(files[key]), rows.get(files[key]))) is not None
+        if files[key] in label_and_split
+        and (row := view.digests.get(digest_in_name(files[key]), rows.get(files[key]))) is not None
     ]
     if sum(held_out for *_, held_out in pairs) < _MIN_COMPARED_IMAGES:
         return None

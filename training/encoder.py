@@ -1,5 +1,6 @@
 """The network that turns an image into an embedding."""
 
+import hashlib
 import operator
 from collections.abc import Callable, Iterable
 from itertools import batched
@@ -8,6 +9,8 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
+
+from sptnet.formats.model_folder import RESIZE
 
 from .cues import EPSILON, Cues, pooling_depths
 from .last_block import cls_through_block
@@ -79,3 +82,11 @@ class Encoder(nn.Module):
             for name, tensor in self.state_dict().items()
             if name.startswith(prefixes)
         }
+
+    def fingerprint(self, precision: str) -> str:
+        """Hash the weights and preprocessing. run.json stores this, so the recipe is fixed."""
+        about = (4, RESIZE, self.vit.pretrained_cfg["architecture"], self.image_size, precision)
+        digest = hashlib.sha256(repr(about).encode())
+        for tensor in (*self.vit.state_dict().values(), self.mean, self.std, self.prompt_image()):
+            digest.update(tensor.cpu().contiguous().numpy().data)
+        return digest.hexdigest()[:32]

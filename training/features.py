@@ -1,6 +1,5 @@
 """Feature extraction through the backbone, with a cache."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,6 @@ from torch import Tensor
 
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.images import Pixels
-from sptnet.formats.model_folder import RESIZE
 from sptnet.formats.progress import progress
 
 from .cache import Cache
@@ -26,7 +24,7 @@ from .scratch import TokenStore, pack_tokens
 log = logging.getLogger(__name__)
 
 # Increment it when a code change alters the values for the same file and weights.
-_CACHE_VERSION = 4
+_CACHE_VERSION = 5
 _LOOKUP_BATCH = 64
 _TOKENS = " tokens"
 
@@ -69,7 +67,8 @@ class FeatureExtractor:
         self, images: ImageFiles, rows: Sequence[int], store: TokenStore | None = None
     ) -> dict[int, Tensor]:
         """Return each readable row's output. A `store` gets the tokens of the rows it wants."""
-        model, dim = self.model_key(), self.encoder.vit.embed_dim
+        model = f"{_CACHE_VERSION} {self.encoder.fingerprint(self.precision)}"
+        dim = self.encoder.vit.embed_dim
         width = dim + len(self.encoder.cues.centre)
         waiting = defaultdict(list)
         for row in rows:
@@ -130,13 +129,3 @@ class FeatureExtractor:
                 if key.endswith(_TOKENS):
                     entries[key] = entries[key.removesuffix(_TOKENS)] + row.tobytes()
         return entries
-
-    def model_key(self) -> str:
-        encoder = self.encoder
-        name = encoder.vit.pretrained_cfg["architecture"]
-        about = (_CACHE_VERSION, RESIZE, name, encoder.image_size, self.precision)
-        digest = hashlib.sha256(repr(about).encode())
-        weights = [*encoder.vit.state_dict().values(), encoder.mean, encoder.std]
-        for tensor in (*weights, encoder.prompt_image()):
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:32]

@@ -13,14 +13,16 @@ import numpy as np
 from sptnet.formats.datasets import Example, list_examples
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import list_images
+from sptnet.formats.locations import LOCATION, location_of
 
 from .backbone import load_encoder
 from .cache import Cache
+from .encoder import Encoder
 from .features import FeatureExtractor, ImageFiles
 from .machine import Machine, native_precision
 from .report.labels import write_labels
 from .report.page import write_report
-from .run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder
+from .run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder, checksums
 from .run_writer import RunWriter, check_resumable, open_writer
 from .settings import TrainSettings
 from .stage_runner import StageRunner
@@ -61,21 +63,29 @@ def train_examples(
     priors: Mapping[str, float] | None = None,
     machine: Machine | None = None,
     report: bool = True,
+    encoder: Encoder | None = None,
 ) -> RunFolder:
-    """Train, or resume the same run in `out`. `priors` are class frequencies, by name."""
+    """Train, or resume the same run in `out`.
+
+    `priors` are class frequencies, by name. An `encoder` takes the place of `settings.weights`.
+    """
     machine = machine or Machine()
     settings = _resolved(settings, machine)
-    check_resumable(out, settings)
-    encoder = load_encoder(settings)
+    stored = check_resumable(out, settings) or {}
+    encoder = encoder or load_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
     examples = [Example(path.absolute(), label) for path, label in examples]
     images = ImageFiles([path for path, _ in examples])
-    listing = [(str(p), label, images.digests.get(row)) for row, (p, label) in enumerate(examples)]
+    listing: list[tuple] = [
+        (str(p), label, images.digests.get(row)) for row, (p, label) in enumerate(examples)
+    ]
+    if stored.get("images") != _digest(listing):  # Release 0.1.0 hashed the paths too.
+        listing = [entry[1:] for entry in listing]
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
         features = FeatureExtractor(encoder.to(machine.device), settings.precision, cache)
         inputs = {
-            "images": hashlib.sha256(json.dumps(listing).encode()).hexdigest(),
-            "weights": features.model_key(),
+            "images": _digest(listing),
+            "weights": encoder.fingerprint(settings.precision),
             "priors": {name: float(share) for name, share in (priors or {}).items()},
         }
         with open_writer(out, settings, inputs) as writer:
@@ -83,12 +93,17 @@ def train_examples(
                 log.info("%s already holds this run, finished", out)
                 return RunFolder.open(out)
             runner = StageRunner(examples, images, features, writer, settings, machine)
-            best = runner.run(_STAGES[settings.preset])
+            result = {
+                "best_stage": runner.run(_STAGES[settings.preset]),
+                LOCATION: location_of(out),
+            }
+            run = RunFolder.from_fields(out, writer.fields | result)
+            if stored:  # Its files have been on disk without checksums.
+                run.verify_contents(stored["weights"])
             if report:
-                run = RunFolder.from_fields(out, writer.fields | {"best_stage": best})
                 _write_outputs(run, writer)
-            writer.update(best_stage=best)
-    return RunFolder.open(out)
+            writer.update(**result, checksums=checksums(out))
+    return run
 
 
 def embed_with_stage(
@@ -102,6 +117,10 @@ def embed_with_stage(
     if not found:
         return {}
     return dict(zip(found, encoder.embeddings(found.values()).numpy(), strict=True))
+
+
+def _digest(listing: list[tuple]) -> str:
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
 def _write_outputs(run: RunFolder, writer: RunWriter) -> None:

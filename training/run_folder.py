@@ -16,6 +16,8 @@ from sptnet.discovery.fit import Fit, fit
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description
+from sptnet.formats.locations import LOCATION, Locator
+from sptnet.formats.model_folder import checksum
 
 from .backbone import build_vit
 from .encoder import Encoder
@@ -33,6 +35,9 @@ FROZEN = "frozen"
 LAST_BLOCK = "last_block"
 PROMPTS = "prompts"
 
+# Trained float32 values are hardly ever exactly zero, and never this many in a row.
+_ZERO_RUN = 16
+
 
 def stage_file(run: Path, stage: str) -> Path:
     """Holds a stage's last block, cues and prompts, and its embeddings of the examples."""
@@ -42,6 +47,12 @@ def stage_file(run: Path, stage: str) -> Path:
 def history_file(run: Path, stage: str) -> Path:
     """Holds a trained stage's loss curves, and the class prior that it ended with."""
     return run / f"history-{stage}.safetensors"
+
+
+def checksums(run: Path) -> dict[str, str]:
+    """Hash the files that programs read. People may edit or delete the report and the labels."""
+    paths = [run / EXAMPLES, run / LEFT_OUT, *sorted(run.glob("[!.]*.safetensors"))]
+    return {path.name: checksum(path) for path in paths}
 
 
 def with_priors(start: Fit, priors: Mapping[str, float]) -> Fit:
@@ -63,6 +74,7 @@ class RunFolder:
     best_stage: str
     priors: dict[str, float]  # Class frequencies by name, if any were given.
     scores: dict[str, dict[str, float | None]]  # By stage: what `Holdout.score` returned.
+    locate: Locator
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -70,23 +82,29 @@ class RunFolder:
         fields = read_description(path / DESCRIPTION, FORMAT_VERSION, "run folder")
         if not fields.get("best_stage"):
             raise UserError(f"{path} is unfinished. Repeat its train command to resume it.")
-        return cls.from_fields(path, fields)
+        run = cls.from_fields(path, fields)
+        if "checksums" not in fields:  # Release 0.1.0 stored none.
+            run.verify_contents(fields.get("weights"))
+        for name, stored in fields.get("checksums", {}).items():
+            if (path / name).exists() and checksum(path / name) != stored:
+                raise _damaged(path / name)
+        return run
 
     @classmethod
     def from_fields(cls, path: Path, fields: dict[str, Any]) -> Self:
         try:
             settings = TrainSettings.from_dict(fields["settings"])
             stages = tuple(fields["stages"])
-            return cls(
-                path, settings, stages, fields["best_stage"], fields["priors"], fields["scores"]
-            )
+            best, priors, scores = fields["best_stage"], fields["priors"], fields["scores"]
+            locate = Locator(path, fields.get(LOCATION))
+            return cls(path, settings, stages, best, priors, scores, locate)
         except (KeyError, TypeError) as error:
             raise _damaged(path / DESCRIPTION) from error
 
     @cached_property
     def examples(self) -> list[Example]:
         """The readable images, with absolute paths."""
-        return [Example(Path(row["path"]), row["label"]) for row in self._rows]
+        return [Example(self.locate(row["path"]), row["label"]) for row in self._rows]
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -98,13 +116,35 @@ class RunFolder:
         """The files that could not be read: the path, label and reason of each."""
         return read_table(self.path / LEFT_OUT)
 
+    def load_backbone(self) -> Encoder:
+        """Return the encoder as it was before training."""
+        vit = build_vit(self.settings.backbone, self.settings.image_size)
+        encoder = Encoder(vit, self.settings.prompts)
+        encoder.load_state_dict(read_tensors(self.path / BACKBONE))
+        return encoder
+
     def load_encoder(self, stage: str) -> Encoder:
         tuned = self._read_stage(stage)
         del tuned[EMBEDDINGS]
-        vit = build_vit(self.settings.backbone, self.settings.image_size)
-        encoder = Encoder(vit, self.settings.prompts)
-        encoder.load_state_dict(read_tensors(self.path / BACKBONE) | tuned)
+        encoder = self.load_backbone()
+        encoder.load_state_dict(tuned, strict=False)
         return encoder
+
+    def verify_contents(self, fingerprint: str | None) -> None:
+        """Check files without checksums: the backbone by its hash, the stages for zeroed blocks.
+
+        A stage may have zeros only where the backbone has them, or in a whole untrained tensor.
+        """
+        backbone = self.load_backbone()
+        if backbone.fingerprint(self.settings.precision) != fingerprint:
+            raise _damaged(self.path / BACKBONE)
+        pretrained = backbone.vit.state_dict(prefix="vit.")
+        for path in filter(Path.exists, (stage_file(self.path, stage) for stage in self.stages)):
+            for name, tensor in read_tensors(path).items():
+                expected = pretrained.get(name, tensor.any() or name == EMBEDDINGS)
+                zeroed = ((tensor == 0) & (expected != 0)).flatten()
+                if len(zeroed) >= _ZERO_RUN and zeroed.unfold(0, _ZERO_RUN, 1).all(dim=1).any():
+                    raise _damaged(path)
 
     def embeddings(self, stage: str) -> np.ndarray:
         return self._read_stage(stage)[EMBEDDINGS].numpy()

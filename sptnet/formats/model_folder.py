@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description, write_description
+from sptnet.formats.locations import LOCATION, Locator
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
@@ -42,10 +44,15 @@ class ModelFolder:
         """Names the model: its space and the classes that it starts with."""
         return _short_hash(self.space, self.checksums[CATALOG])
 
+    @cached_property
+    def locate(self) -> Locator:
+        """Finds the run and the training images, if they moved along with the model."""
+        return Locator(self.path, self.about.get(LOCATION))
+
     @classmethod
     def describe(cls, path: Path, image_size: int, about: dict[str, Any]) -> Self:
         """Complete a folder that holds at least the network, the catalog and the samples."""
-        checksums = {file.name: _checksum(file) for file in sorted(path.iterdir())}
+        checksums = {file.name: checksum(file) for file in sorted(path.iterdir())}
         folder = cls(path, image_size, RESIZE, checksums, about)
         fields = {name: value for name, value in asdict(folder).items() if name != "path"}
         write_description(path / DESCRIPTION, FORMAT_VERSION, fields)
@@ -61,7 +68,7 @@ class ModelFolder:
     def verified(self, name: str) -> Path:
         """Return the path of one of the folder's files, if it is as `export` left it."""
         with _reporting_damage(self.path / name):
-            intact = _checksum(self.path / name) == self.checksums[name]
+            intact = checksum(self.path / name) == self.checksums[name]
         if not intact:
             raise UserError(
                 f"{self.path / name} has changed since export. Copy or export it again."
@@ -77,7 +84,7 @@ def _reporting_damage(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is damaged or missing. Copy or export the model again.") from error
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

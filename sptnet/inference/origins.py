@@ -7,8 +7,8 @@ from sptnet.formats.model_folder import ORIGINS, ModelFolder
 
 
 def starting_images(model: ModelFolder) -> dict[int, Path]:
-    """Map each starting sample's key to its path at training time. The file may be gone."""
+    """Map each starting sample's key to its training image. The file may be gone."""
     if ORIGINS not in model.checksums:
         return {}
     paths = json.loads(model.verified(ORIGINS).read_bytes())
-    return {int(key): Path(path) for key, path in paths.items()}
+    return {int(key): model.locate(path) for key, path in paths.items()}

@@ -1,11 +1,9 @@
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from tiny_backbone import tiny_run
 
 from sptnet.discovery.samples import Samples
@@ -17,7 +15,7 @@ from sptnet.formats.images import decode
 from sptnet.formats.model_folder import GPU_NETWORK, INPUT, NETWORK, SAMPLES
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.origins import starting_images
-from sptnet.training.run_folder import stage_file
+from sptnet.training.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +50,12 @@ def test_a_network_that_differs_from_torch_is_not_written(run, tmp_path, monkeyp
     assert not any(tmp_path.iterdir())
 
 
-def test_weights_that_give_nan_are_not_written(run, tmp_path):
-    copy = shutil.copytree(run.path, tmp_path / "run")
-    tensors = load_file(stage_file(run.path, run.best_stage))
-    next(tensor for name, tensor in tensors.items() if name.endswith("fc2.bias"))[0] = torch.nan
-    save_file(tensors, stage_file(copy, run.best_stage))
+def test_weights_that_give_nan_are_not_written(run, tmp_path, monkeypatch):
+    encoder = run.load_encoder(run.best_stage)
+    encoder.vit.blocks[-1].mlp.fc2.bias[0] = torch.nan
+    monkeypatch.setattr(RunFolder, "load_encoder", lambda *_: encoder)
     with pytest.raises(UserError, match="NaN"):
-        export(copy, tmp_path / "model")
+        export(run.path, tmp_path / "model")
     assert not (tmp_path / "model").exists()
 
 
