@@ -23,7 +23,7 @@ from sptnet.training.settings import TrainSettings
 os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
 
 FP32 = ("PyTorch eager", "torch.compile", "ONNX Runtime fp32", "OpenVINO fp32")
-ROUNDED = ("ONNX Runtime INT8", "OpenVINO bf16", "OpenVINO INT8")
+QUANTISED = ("ONNX Runtime INT8", "OpenVINO bf16", "OpenVINO INT8")
 SIZE = TrainSettings.image_size
 CALIBRATION_IMAGES = 300  # NNCF's default.
 
