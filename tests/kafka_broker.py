@@ -73,6 +73,16 @@ class MockBroker:
         """Deny that a topic exists. The mock would create any that it is asked about."""
         self._library.rd_kafka_mock_topic_set_error(self._cluster, topic.encode(), _UNKNOWN_TOPIC)
 
+    def delete_records(self, topic, partition, before):
+        """Do what retention does."""
+        delete = self._library.rd_kafka_mock_partition_delete_records
+        assert not delete(self._cluster, topic.encode(), partition, ctypes.c_int64(before))
+
+    def elect_leader(self, topic, partition):
+        """Start a new leader epoch."""
+        elect = self._library.rd_kafka_mock_partition_set_leader
+        assert not elect(self._cluster, topic.encode(), partition, 1)
+
     def advertise(self, host, port):
         self._library.rd_kafka_mock_broker_set_host_port(self._cluster, 1, host.encode(), port)
 

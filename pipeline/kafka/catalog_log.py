@@ -2,6 +2,7 @@
 
 It is one partition, so all readers see one order. A claim is valid until one with a higher epoch
 follows. Snapshots written under any other claim are ignored, which fences a replaced discoverer.
+The topic is compacted, so it also keeps the backup of the workers' offsets.
 """
 
 import hashlib
@@ -9,6 +10,7 @@ import json
 import logging
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +52,8 @@ class CatalogLog:
         self.claim: Claim | None = None
         self.snapshots: dict[str, Snapshot] = {}
         """The latest complete snapshot for each model."""
+        self.worker_offsets: dict[int, int] = {}
+        """The latest backup of the workers' offset in each partition of the images topic."""
         self._publisher = publisher
         self._partition = TopicPartition(cluster.topic("catalog"), 0)
         self._consumer = cluster.consumer(auto_offset_reset="earliest", fetch_max_wait_ms=200)
@@ -123,6 +127,13 @@ class CatalogLog:
         )
         self.catch_up()
 
+    def write_worker_offsets(self, offsets: Mapping[int, int]) -> None:
+        """Unlike the other methods, this one is thread-safe."""
+        # Compaction drops a record only for a later one with the same partitions.
+        key = "offsets/" + ",".join(map(str, sorted(offsets)))
+        value = json.dumps(offsets).encode()
+        self._publisher.publish([Record(self._partition.topic, key.encode(), value, partition=0)])
+
     def newer_catalog(self, model: str, version: int) -> Catalog | None:
         latest = self.snapshots.get(model)
         return Catalog.from_bytes(latest.data) if latest and latest.version > version else None
@@ -150,6 +161,9 @@ class CatalogLog:
     def _read(self, record: Any) -> None:
         if record.key.startswith(b"claim/"):
             self._accept(Claim(**json.loads(record.value)))
+            return
+        if record.key.startswith(b"offsets/"):
+            self.worker_offsets |= {int(p): int(n) for p, n in json.loads(record.value).items()}
             return
         header = json.loads(dict(record.headers)["snapshot"])
         if not self._accept(Claim(**header["claim"])):

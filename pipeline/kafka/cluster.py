@@ -23,6 +23,7 @@ from kafka.net import KafkaConnectionManager, NetworkSelector
 from sptnet.formats.errors import UserError
 
 from .client_options import client_options
+from .internals import keep_leader_epochs
 from .topics import (
     MAX_MESSAGE_BYTES,
     TOPICS,
@@ -81,7 +82,9 @@ class Cluster:
     def consumer(self, *, member: bool = False, **settings: Any) -> KafkaConsumer:
         """Return a consumer. Only a group `member` gets the configured `group_instance_id`."""
         identity = {} if member else {"group_instance_id": None}
-        return self._client(KafkaConsumer, enable_auto_commit=False, **identity, **settings)
+        consumer = self._client(KafkaConsumer, enable_auto_commit=False, **identity, **settings)
+        keep_leader_epochs(consumer)
+        return consumer
 
     def producer(self) -> KafkaProducer:
         return self._client(KafkaProducer, acks="all")

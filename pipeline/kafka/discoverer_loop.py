@@ -17,13 +17,13 @@ from ..state.reader import read_state
 from .catalog_log import CatalogLog
 from .cluster import Cluster
 from .publisher import Publisher, Record
-from .reader import Reader
+from .standalone_reader import StandaloneReader
 from .takeover import claim_stream, require_claim
 
 log = logging.getLogger(__name__)
 
 _BATCH = 500
-_GATHER_SECONDS = 0.2
+_LINGER_SECONDS = 0.2
 # With each such step of lag, the memory takes fewer of the images that already have a class.
 _LAG_PER_SAMPLING_STEP = 5000
 _SPARSEST_SAMPLING = 100
@@ -46,9 +46,11 @@ class DiscovererLoop:
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._claim = claim_stream(self._log, discoverer, self._take_over)
             discoverer.publish(self._deliver)
+            topic = cluster.topic("observations")
             with read_state(discoverer.folder) as state:
-                offsets = state.checkpoints.offsets(cluster.topic("observations"))
-            reader = Reader(cluster, "observations", self._publisher, stop, health, offsets)
+                table = state.checkpoints
+                stored = KafkaCheckpoint(topic, table.offsets(topic), table.leader_epochs(topic))
+            reader = StandaloneReader(cluster, self._publisher, stop, health, stored)
             stack.enter_context(closing(reader))
             rediscoverer = Rediscoverer(discoverer)
             log.info("Discovering from catalog version %d", discoverer.catalog.version)
@@ -57,17 +59,17 @@ class DiscovererLoop:
                 limit = min(_BATCH, rediscoverer.room)
                 behind = reader.lag.messages >= _BATCH
                 records = reader.poll(0.1 if behind else 0, limit) if limit else []
-                offsets = {record.partition: record.offset + 1 for record in records}
-                if records:
-                    checkpoint = KafkaCheckpoint(reader.topic, offsets)
+                # Positions also move with no record: at the first start, and over a gap.
+                if records or not reader.checkpoint.offsets.items() <= stored.offsets.items():
+                    stored = reader.checkpoint
                     one_in = 1 + reader.lag.messages // _LAG_PER_SAMPLING_STEP
-                    discoverer.observe(_parse(records), checkpoint, min(one_in, _SPARSEST_SAMPLING))
+                    discoverer.observe(_parse(records), stored, min(one_in, _SPARSEST_SAMPLING))
                 rediscoverer.tick()
                 discoverer.publish(self._deliver)
-                reader.done(offsets)
+                reader.done(len(records))
                 health.progressed()
                 if not limit or (not behind and len(records) <= limit // 4):
-                    stop.wait(_GATHER_SECONDS)
+                    stop.wait(_LINGER_SECONDS)
 
     def _deliver(self, catalog: Catalog, batch: list[Announcement]) -> None:
         if time.monotonic() - self._published_at > _REPUBLISH_SECONDS:
@@ -82,7 +84,7 @@ class DiscovererLoop:
             self._log.write_snapshot(self._claim, model, catalog.version, catalog.to_bytes())
             self._published_version = catalog.version
         self._log.poll()
-        # Nothing is said about a catalog that a successor might not know of.
+        # A fenced discoverer must not publish results for a catalog that readers ignore.
         require_claim(self._log, self._claim)
         for channel, partition in (("classes", 0), ("results", None)):
             topic = self._cluster.topic(channel)

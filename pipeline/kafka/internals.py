@@ -1,6 +1,8 @@
 """Every use of kafka-python's private attributes. tests/ops/test_kafka_internals.py pins them."""
 
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 
 
 def abort_sends(producer: KafkaProducer) -> None:
@@ -19,3 +21,44 @@ def discard_fetch(consumer: KafkaConsumer) -> TopicPartition | None:
         return None
     fetched.drain()
     return fetched.topic_partition
+
+
+def positions(consumer: KafkaConsumer) -> dict[TopicPartition, OffsetAndMetadata]:
+    """As `position` for each partition that has one, with its leader epoch and with no request."""
+    return consumer._subscription.all_consumed_offsets()
+
+
+def seek(consumer: KafkaConsumer, partition: TopicPartition, position: OffsetAndMetadata) -> None:
+    """As `seek`, with a leader epoch, which the next poll checks against the broker's log."""
+    consumer._subscription.seek(partition, position)
+
+
+def ignore_committed_offsets(consumer: KafkaConsumer) -> None:
+    """Leave new partitions without a position. The client's own lookup drops the leader epoch."""
+    consumer._coordinator.refresh_committed_offsets_if_needed = lambda timeout_ms=None: True
+
+
+def keep_leader_epochs(consumer: KafkaConsumer) -> None:
+    """Stop an empty fetch response from erasing the leader epoch of a partition's position."""
+    parse = consumer._fetcher.PartitionRecords
+
+    def parse_from_position(offset: int, partition: TopicPartition, *args: Any, **kw: Any) -> Any:
+        records = parse(offset, partition, *args, **kw)
+        if position := positions(consumer).get(partition):
+            records.leader_epoch = position.leader_epoch
+        return records
+
+    consumer._fetcher.PartitionRecords = parse_from_position
+
+
+def hold_truncated_partitions(consumer: KafkaConsumer) -> None:
+    """Fetch nothing past a truncation until a seek. The client would, before it raises."""
+    complete = consumer._subscription.complete_validation
+
+    def complete_if_valid(
+        partition: TopicPartition, valid: OffsetAndMetadata | None = None
+    ) -> None:
+        if valid is not None:
+            complete(partition, valid)
+
+    consumer._subscription.complete_validation = complete_if_valid

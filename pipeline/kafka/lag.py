@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections.abc import Mapping
 from contextlib import closing
 
 from kafka import TopicPartition
@@ -22,20 +21,12 @@ class LagMonitor:
     def __init__(self, cluster: Cluster, topic: str, health: LoopHealth) -> None:
         self.messages = 0
         self.reachable = True
+        self.offsets: dict[TopicPartition, int] = {}
+        """Where finished work ends in each partition. The reader replaces it as a whole."""
         self._cluster, self._topic, self._health = cluster, topic, health
-        # It only reads the group's offsets, and never joins.
-        self._consumer = cluster.consumer(group_id=cluster.topic(health.role))
-        self._partitions: set[int] = set()
-        self._done: dict[int, int] = {}
+        self._consumer = cluster.consumer()
         self._closed = threading.Event()
         threading.Thread(target=self._run, daemon=True).start()
-
-    def follow(self, partitions: set[int]) -> None:
-        if partitions != self._partitions:
-            self._partitions, self._done = partitions, {}
-
-    def advance(self, offsets: Mapping[int, int]) -> None:
-        self._done.update(offsets)
 
     def close(self) -> None:
         self._closed.set()
@@ -58,15 +49,8 @@ class LagMonitor:
                 self._closed.wait(_EVERY_SECONDS)
 
     def _measure(self) -> int:
-        assigned = [TopicPartition(self._topic, number) for number in self._partitions]
+        offsets = self.offsets
         # An empty poll says nothing about the broker, so even a standby worker sends a request.
-        ends = self._consumer.end_offsets(assigned or [TopicPartition(self._topic, 0)], _TIMEOUT_MS)
-        return sum(max(0, ends[partition] - self._position(partition)) for partition in assigned)
-
-    def _position(self, partition: TopicPartition) -> int:
-        position = self._done.get(partition.partition)
-        if position is None:
-            position = self._consumer.committed(partition, timeout_ms=_TIMEOUT_MS)
-        if position is None:
-            position = self._consumer.beginning_offsets([partition], _TIMEOUT_MS)[partition]
-        return self._done.setdefault(partition.partition, position)
+        partitions = [*offsets] or [TopicPartition(self._topic, 0)]
+        ends = self._consumer.end_offsets(partitions, _TIMEOUT_MS)
+        return sum(max(0, ends[partition] - offset) for partition, offset in offsets.items())

@@ -1,9 +1,15 @@
-"""A consumer that commits only finished work, and reports every gap in the offsets."""
+"""A consumer that commits only finished work, and reports every gap in the offsets.
+
+A position is the next offset to read, with the leader epoch of the record before it. The epoch
+shows when the log was truncated and has since grown past that offset (KIP-320).
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kafka import OffsetAndMetadata, TopicPartition
@@ -18,22 +24,22 @@ from kafka.errors import (
     RebalanceInProgressError,
     RetriableError,
 )
-from kafka.structs import MemberState
 
 from ..monitoring.health import LoopHealth
 from ..monitoring.metrics import LOST_MESSAGES
 from ..records import Message, Source
+from . import internals
 from .cluster import Cluster
 from .dead_letters import send_dead_letters
-from .internals import discard_fetch, request_rejoin
 from .lag import LagMonitor
 from .publisher import Publisher
 
 log = logging.getLogger(__name__)
 
+TIMEOUT_MS = 3000
 _COMMIT_EVERY_SECONDS = 0.5
-_JOIN_POLL_SECONDS = 2
-_TIMEOUT_MS = 3000
+
+type Positions = dict[TopicPartition, OffsetAndMetadata]
 
 
 class CorruptRecord(NamedTuple):
@@ -42,169 +48,137 @@ class CorruptRecord(NamedTuple):
     topic: str
     partition: int
     offset: int
+    leader_epoch: int = -1
     timestamp: None = None
     key: None = None
     value: None = None
     headers: tuple[()] = ()
 
 
-class Reader:
-    """Shares the topic with its group or, given `offsets`, reads all of it from there."""
+class Reader(ABC):
+    """Subclasses say which partitions to read, and where each starts. It is not thread-safe."""
 
     def __init__(
         self,
         cluster: Cluster,
-        name: str,
+        topic: str,
         publisher: Publisher,
         stop: threading.Event,
         health: LoopHealth,
-        offsets: Mapping[int, int] | None = None,
+        member: bool,
     ) -> None:
-        self.topic = cluster.topic(name)
+        self.topic = topic
+        self.positions: Positions = {}
+        """After the last poll. They pass transaction markers and gaps, which have no record."""
         self._cluster, self._publisher, self._stop, self._health = cluster, publisher, stop, health
         self._group = cluster.topic(health.role)
-        self._shared = offsets is None
         # Left to reset its offsets itself, the client would skip deleted messages in silence.
         self._consumer = cluster.consumer(
-            member=self._shared, group_id=self._group, auto_offset_reset="none"
+            member=member, group_id=self._group, auto_offset_reset="none"
         )
-        self._start_at = offsets or {}
-        self._assigned: set[int] | None = None
-        self._in_work_until: dict[int, int] = {}
-        self._jumped_to: dict[int, int] = {}
-        self._uncommitted: dict[int, int] = {}
+        internals.ignore_committed_offsets(self._consumer)
+        internals.hold_truncated_partitions(self._consumer)
+        self._in_flight: deque[tuple[TopicPartition, OffsetAndMetadata]] = deque()
+        self._finished: Positions = {}
+        self._committed: Positions = {}
         self._last_commit = 0.0
         self._corrupt: CorruptRecord | None = None
         LOST_MESSAGES.labels(health.role)
-        if self._shared:
-            self._consumer.subscribe([self.topic])
         self.lag = LagMonitor(cluster, self.topic, health)
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
-        records = self._poll(timeout, limit)
-        # kafka-python discards a join that ends between two polls, so these are long and gapless.
-        while self._shared and not self._stop.is_set():
-            if self._consumer.group_metadata().state == MemberState.STABLE:
-                break
-            self._health.alive()
-            request_rejoin(self._consumer)
-            records += self._poll(_JOIN_POLL_SECONDS, limit)
-        assigned = {partition.partition for partition in self._consumer.assignment()}
-        if self._shared and assigned != self._assigned and not self._stop.is_set():
-            self._assigned = assigned
-            if assigned:
-                log.info("Reading partitions %s of %s", sorted(assigned), self.topic)
-            else:
-                log.warning("Standing by: %s has fewer partitions than workers", self.topic)
-        self.lag.follow(assigned)
+        try:
+            records = self._fetch(timeout, limit)
+        except RetriableError:  # The lag monitor logs what is wrong with the broker.
+            self._stop.wait(timeout)
+            return []
+        for record in records:
+            after = OffsetAndMetadata(record.offset + 1, "", record.leader_epoch)
+            self._in_flight.append((TopicPartition(self.topic, record.partition), after))
+        self.positions = internals.positions(self._consumer)
         return records
 
-    def done(self, offsets: Mapping[int, int]) -> None:
-        """Note the next offset to read in each partition, all earlier work being safe."""
-        offsets = dict(offsets)
-        for number, offset in offsets.items():
-            if self._in_work_until.get(number) == offset:
-                del self._in_work_until[number]
-        # A jump is committed only when the messages before it are safe.
-        for number in self._jumped_to.keys() - self._in_work_until.keys():
-            offsets[number] = self._jumped_to.pop(number)
-        self._uncommitted.update(offsets)
-        self.lag.advance(offsets)
+    def done(self, count: int) -> None:
+        """Note that the output of the oldest `count` records in flight is safe. Call it often."""
+        finished = self._finished | dict(self._in_flight.popleft() for _ in range(count))
+        busy = {partition for partition, _ in self._in_flight}
+        finished |= {p: position for p, position in self.positions.items() if p not in busy}
+        self._finished = {p: finished[p] for p in finished.keys() & self.positions.keys()}
+        self.lag.offsets = {p: position.offset for p, position in self._finished.items()}
         if time.monotonic() - self._last_commit >= _COMMIT_EVERY_SECONDS:
             self._commit()
 
     def close(self) -> None:
         self._commit()
         self.lag.close()
-        self._consumer.close(autocommit=False, timeout_ms=_TIMEOUT_MS)
+        self._consumer.close(autocommit=False, timeout_ms=TIMEOUT_MS)
 
-    def _assign_new_partitions(self) -> None:
-        assigned = self._consumer.assignment()
-        numbers = self._consumer.partitions_for_topic(self.topic)
-        if added := {TopicPartition(self.topic, number) for number in numbers} - assigned:
-            self._consumer.assign([*assigned, *added])
-            for partition in added:
-                # Only a new state may find the start of a partition gone, and not report it.
-                if self._start_at:
-                    self._consumer.seek(partition, self._start_at.get(partition.partition, 0))
-                else:
-                    self._consumer.seek_to_beginning(partition)
+    @abstractmethod
+    def _initialize(self, partitions: set[TopicPartition]) -> None:
+        """Seek in each of these newly assigned partitions."""
 
-    def _poll(self, timeout: float, limit: int) -> list[Any]:
-        try:
-            records = self._fetch(timeout, limit)
-        except RetriableError:  # The lag monitor says what is wrong with the broker.
-            self._stop.wait(timeout)
-            return []
-        for record in records:
-            self._in_work_until[record.partition] = record.offset + 1
-            self._jumped_to.pop(record.partition, None)
-        return records
+    def _poll_consumer(self, timeout: float, limit: int) -> list[Any]:
+        batches = self._consumer.poll(round(timeout * 1000), limit)
+        return [record for batch in batches.values() for record in batch]
 
     def _fetch(self, timeout: float, limit: int) -> list[Any]:
         try:
-            if not self._shared:
-                self._assign_new_partitions()
-            batches = self._consumer.poll(round(timeout * 1000), limit)
-            return [record for batch in batches.values() for record in batch]
+            return self._poll_consumer(timeout, limit)
         except NoOffsetForPartitionError as error:
-            # The start is committed too, or a later loss to retention would pass for a new group.
-            for partition, first in self._first_offsets(error.args[0]).items():
-                self._jump(partition, first)
+            self._initialize(set(error.args[0]))
         except OffsetOutOfRangeError as error:
-            for partition, first in self._first_offsets(error.args[0]).items():
-                self._report_gap(partition, error.args[0][partition], first)
+            for partition, first in self._log_starts(error.args[0]).items():
+                self._seek_over_gap(partition, error.args[0][partition], first)
         except LogTruncationError as error:
-            for partition, first in self._first_offsets(error.divergent_offsets).items():
-                agreed = error.divergent_offsets[partition]
-                wanted = self._consumer.position(partition, _TIMEOUT_MS) or 0
-                self._report_gap(partition, wanted, agreed.offset if agreed else first)
+            self._rewind(error.divergent_offsets)
         except CorruptRecordError:
             return self._skip_corrupt_record()
         return []
 
-    def _first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        return self._consumer.beginning_offsets([*partitions], _TIMEOUT_MS)
+    def _log_starts(self, partitions: Iterable[TopicPartition]) -> Positions:
+        offsets = self._consumer.beginning_offsets([*partitions], TIMEOUT_MS)
+        return {p: OffsetAndMetadata(offset, "", -1) for p, offset in offsets.items()}
 
-    def _jump(self, partition: TopicPartition, offset: int) -> None:
-        self._consumer.seek(partition, offset)
-        self._jumped_to[partition.partition] = offset
+    def _rewind(self, divergent: dict[TopicPartition, OffsetAndMetadata | None]) -> None:
+        """Go back to where each truncated log diverges or, if that is unknown, to its start."""
+        positions = internals.positions(self._consumer)
+        for partition, first in self._log_starts(divergent.keys() & positions.keys()).items():
+            found = divergent[partition] or first
+            self._seek_over_gap(partition, positions[partition].offset, found)
 
-    def _report_gap(self, partition: TopicPartition, wanted: int, found: int) -> None:
-        if found > wanted:
-            reason = f"offsets {wanted} to {found - 1} were deleted before they were read"
-            LOST_MESSAGES.labels(self._health.role).inc(found - wanted)
-        else:
-            reason = f"the broker no longer has offset {wanted}, so reading goes back to {found}"
-        log.error("%s, partition %d: %s", *partition, reason)
-        source = Source(partition.topic, partition.partition, wanted, 0)
-        gap = Message(source.address, source, b"", [])
-        send_dead_letters(self._cluster, self._publisher, [(gap, reason)])
-        self._jump(partition, found)
+    def _seek_over_gap(
+        self, partition: TopicPartition, wanted: int, position: OffsetAndMetadata
+    ) -> None:
+        found = position.offset
+        if found != wanted:
+            if found > wanted:
+                reason = f"offsets {wanted} to {found - 1} were deleted before they were read"
+                LOST_MESSAGES.labels(self._health.role).inc(found - wanted)
+            else:
+                reason = f"the log was cut before offset {wanted}, so reading goes back to {found}"
+            log.error("%s, partition %d: %s", *partition, reason)
+            source = Source(partition.topic, partition.partition, wanted, 0)
+            gap = Message(source.address, source, b"", [])
+            send_dead_letters(self._cluster, self._publisher, [(gap, reason)])
+        internals.seek(self._consumer, partition, position)
 
     def _skip_corrupt_record(self) -> list[Any]:
         """Fetch the record once more, then step over it: it must not stop every reader in turn."""
-        if not (partition := discard_fetch(self._consumer)):
+        if not (partition := internals.discard_fetch(self._consumer)):
             return []
-        before = self._corrupt
-        offset = self._consumer.position(partition, _TIMEOUT_MS)
-        self._corrupt = CorruptRecord(self.topic, partition.partition, offset)
+        before, position = self._corrupt, internals.positions(self._consumer)[partition]
+        self._corrupt = CorruptRecord(self.topic, partition.partition, position.offset)
         if self._corrupt != before:
             return []
-        self._consumer.seek(partition, offset + 1)
+        self._consumer.seek(partition, position.offset + 1)
         return [self._corrupt]
 
     def _commit(self) -> None:
         self._last_commit = time.monotonic()
-        offsets = {
-            partition: OffsetAndMetadata(self._uncommitted[partition.partition], "", -1)
-            for partition in self._consumer.assignment()
-            if partition.partition in self._uncommitted
-        }
         try:
-            if offsets:
-                self._consumer.commit(offsets, timeout_ms=_TIMEOUT_MS)
-            self._uncommitted.clear()
+            if self._finished and self._finished != self._committed:
+                self._consumer.commit(self._finished, timeout_ms=TIMEOUT_MS)
+            self._committed = self._finished
         except AuthorizationError:
             raise
         except CommitFailedError, RebalanceInProgressError:
@@ -212,3 +186,7 @@ class Reader:
         except KafkaError as error:
             if self.lag.reachable:
                 log.warning("Could not commit for %s (%s)", self._group, type(error).__name__)
+
+
+def to_offsets(positions: Positions) -> dict[int, int]:
+    return {partition.partition: position.offset for partition, position in positions.items()}

@@ -16,9 +16,10 @@ from ..worker import Worker
 from .catalog_log import CatalogLog
 from .cluster import Cluster
 from .dead_letters import send_dead_letters
-from .intake import Intake
+from .group_reader import GroupReader
+from .poll_thread import PollThread
 from .publisher import Publisher, Record, TooLargeError
-from .reader import CorruptRecord, Reader
+from .reader import CorruptRecord
 
 log = logging.getLogger(__name__)
 
@@ -43,27 +44,27 @@ class WorkerLoop:
             self._log = stack.enter_context(closing(CatalogLog(cluster, self._publisher)))
             self._log.join(worker.model)
             self._refresh_catalog()
-            reader = Reader(cluster, "images", self._publisher, stop, health)
+            reader = GroupReader(cluster, self._publisher, stop, health, self._log)
             stack.enter_context(closing(reader))
             log.info("Answering %s with catalog version %d", reader.topic, worker.catalog.version)
-            self._process(stack.enter_context(closing(Intake(reader))), stop, health)
+            self._process(stack.enter_context(closing(PollThread(reader))), stop, health)
 
-    def _process(self, intake: Intake, stop: threading.Event, health: LoopHealth) -> None:
+    def _process(self, poller: PollThread, stop: threading.Event, health: LoopHealth) -> None:
         worker = self._worker
-        while worker.busy or intake.polling or not stop.is_set():
-            awaited: list[Future[Any] | None] = [intake.polling, worker.oldest]
+        while worker.busy or poller.polling or not stop.is_set():
+            awaited: list[Future[Any] | None] = [poller.polling, worker.oldest]
             wait([future for future in awaited if future], _CATALOG_SECONDS, FIRST_COMPLETED)
-            records = intake.collect()
+            records = poller.collect()
             for record in records or []:
                 worker.submit(_to_message(record))
             if worker.room and not stop.is_set():
-                intake.request(worker.room)
+                poller.request(worker.room)
             self._refresh_catalog()
             ready = worker.oldest and worker.oldest.done()
             answered = worker.take(_BATCH, _LINGER_SECONDS) if ready else []
             if answered:
                 self._publish(answered)
-                intake.done({m.source.partition: m.source.offset + 1 for m, _ in answered})
+                poller.done(len(answered))
             if answered or (records is not None and not worker.busy):
                 health.progressed()
 

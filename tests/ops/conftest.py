@@ -5,10 +5,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from kafka.protocol.broker_version_data import BROKER_API_VERSIONS
 from kafka_broker import MockBroker
 from kafka_stream import KafkaStream
 
 from sptnet.pipeline.kafka.cluster import Cluster
+
+_METADATA, _OFFSET_FOR_LEADER_EPOCH = 3, 23
 
 
 @pytest.fixture
@@ -27,6 +30,13 @@ def cluster(mock):
         return Cluster.configure(address, prefix, json.dumps(options))
 
     return configure
+
+
+@pytest.fixture
+def leader_epochs(monkeypatch):
+    """Clients trust leader epochs from Metadata v9, and the mock fails other requests of 2.4."""
+    monkeypatch.setitem(BROKER_API_VERSIONS[2, 3], _METADATA, (0, 9))
+    monkeypatch.setitem(BROKER_API_VERSIONS[2, 3], _OFFSET_FOR_LEADER_EPOCH, (0, 2))
 
 
 @pytest.fixture

@@ -2,49 +2,25 @@
 
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 
 import pytest
 from commands import eventually
 from kafka import errors
 from kafka_broker import PatientAssignor
+from kafka_readers import read_through, reading, settle
 from kafka_stream import NotUtf8
 from prometheus_client import REGISTRY
 
 from sptnet.formats.errors import UserError
 from sptnet.pipeline.kafka import publisher as publishing
 from sptnet.pipeline.kafka.dead_letters import send_dead_letters
-from sptnet.pipeline.kafka.intake import Intake
+from sptnet.pipeline.kafka.poll_thread import PollThread
 from sptnet.pipeline.kafka.publisher import Publisher, Record
-from sptnet.pipeline.kafka.reader import CorruptRecord, Reader
+from sptnet.pipeline.kafka.reader import CorruptRecord
 from sptnet.pipeline.kafka.send import send_folder
 from sptnet.pipeline.monitoring.health import LoopHealth
 from sptnet.pipeline.records import Message, Source
-
-
-@contextmanager
-def reading(cluster, offsets=None):
-    stop, health = threading.Event(), LoopHealth("worker")
-    with ExitStack() as stack:
-        (deadline := threading.Timer(120, stop.set)).start()
-        stack.callback(deadline.cancel)
-        publisher = stack.enter_context(closing(Publisher(cluster, stop, health)))
-        yield stack.enter_context(
-            closing(Reader(cluster, "images", publisher, stop, health, offsets))
-        )
-
-
-def read_through(reader, last_value):
-    records = []
-
-    def arrived():
-        polled = reader.poll(0.1, 100)
-        records.extend(polled)
-        reader.done({record.partition: record.offset + 1 for record in polled})
-        return records and records[-1].value == last_value
-
-    eventually(arrived)
-    return records
 
 
 def publisher_for(cluster, stop=None):
@@ -53,9 +29,7 @@ def publisher_for(cluster, stop=None):
 
 def test_messages_lost_to_retention_are_reported_even_before_any_was_read(mock, cluster):
     with reading(cluster()) as reader:
-        for _ in range(3):
-            reader.poll(0.1, 100)
-            reader.done({})
+        settle(reader)
     # The mock keeps 5 MiB of a partition.
     mock.send([*[(b"key", bytes(900_000))] * 9, (b"key", b"last")])
     lost = "sptnet_lost_messages_total", {"role": "worker"}
@@ -156,12 +130,13 @@ def test_a_loop_that_stalls_is_not_ready_and_one_that_is_stuck_is_not_healthy(mo
     assert health.obstacle() is None
 
 
-def test_the_intake_commits_what_is_done_and_nothing_that_was_only_fetched(mock, cluster):
+def test_the_poll_thread_commits_what_is_done_and_nothing_that_was_only_fetched(mock, cluster):
     mock.send([(b"key", value) for value in (b"first", b"second", b"last")])
-    with reading(cluster()) as reader, closing(Intake(reader)) as intake:
-        first, _ = (eventually(lambda: intake.request(1) or intake.collect())[0] for _ in range(2))
-        intake.request(1)
-        intake.done({first.partition: first.offset + 1})
+    with reading(cluster()) as reader, closing(PollThread(reader)) as poller:
+        for _ in range(2):
+            eventually(lambda: poller.request(1) or poller.collect())
+        poller.request(1)
+        poller.done(1)
     with reading(cluster()) as reader:
         assert [record.value for record in read_through(reader, b"last")] == [b"second", b"last"]
 

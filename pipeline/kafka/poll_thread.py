@@ -1,6 +1,5 @@
 """Polling in a thread of its own, so that a finished answer never waits for a poll."""
 
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -9,19 +8,19 @@ from .reader import Reader
 _POLL_SECONDS = 0.1
 
 
-class Intake:
-    """Has the reader, which is not thread-safe, to itself until it is closed."""
+class PollThread:
+    """Owns the reader, which is not thread-safe, until it is closed."""
 
     def __init__(self, reader: Reader) -> None:
         self.polling: Future[list[Any]] | None = None
         self._reader = reader
         self._thread = ThreadPoolExecutor(1)
-        self._done: dict[int, int] = {}
+        self._done = 0
 
     def request(self, limit: int) -> None:
         """Start a poll, unless one is yet to be collected."""
         if self.polling is None:
-            self.polling, self._done = self._thread.submit(self._poll, self._done, limit), {}
+            self.polling, self._done = self._thread.submit(self._poll, self._done, limit), 0
 
     def collect(self) -> list[Any] | None:
         """Return the records of a poll that has ended, or None."""
@@ -30,14 +29,14 @@ class Intake:
         ended, self.polling = self.polling, None
         return ended.result()
 
-    def done(self, offsets: Mapping[int, int]) -> None:
-        """As `Reader.done`, which gets them before the next poll."""
-        self._done.update(offsets)
+    def done(self, count: int) -> None:
+        """As `Reader.done`, which is called before the next poll."""
+        self._done += count
 
     def close(self) -> None:
         self._thread.shutdown()
         self._reader.done(self._done)
 
-    def _poll(self, done: Mapping[int, int], limit: int) -> list[Any]:
+    def _poll(self, done: int, limit: int) -> list[Any]:
         self._reader.done(done)
         return self._reader.poll(_POLL_SECONDS, limit)
