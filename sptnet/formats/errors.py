@@ -7,3 +7,11 @@ class UserError(ValueError):
 
 class BadImageError(UserError):
     """A file or message is not a picture that can be read."""
+
+
+class BadLinkError(BadImageError):
+    """A link is not allowed, or fails in a way that trying again will not mend."""
+
+
+class UnavailableError(UserError):
+    """A link cannot be fetched for now. Its image is not at fault, and must not be dropped."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from sptnet.formats.errors import UserError
@@ -45,6 +45,20 @@ def is_clutter(name: str) -> bool:
     return lower.startswith(".") or lower.endswith(_UNFINISHED) or lower in _CLUTTER
 
 
+def sidecars(names: Iterable[str]) -> set[str]:
+    """Return those of one folder's names that describe another file in it."""
+    parts = {name: _split(name) for name in names}
+    described = {
+        form
+        for name, (stem, suffix) in parts.items()
+        if suffix not in _SIDECARS
+        for form in (name, stem)
+    }
+    return {
+        name for name, (stem, suffix) in parts.items() if suffix in _SIDECARS and stem in described
+    }
+
+
 def image_id(path: str | Path, root: Path | None = None) -> str:
     """Return a file's id: its path below `root`, as text even where its name is not UTF-8."""
     name = Path(path).relative_to(root).as_posix() if root else path
@@ -58,18 +72,12 @@ def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator
         return
     with os.scandir(folder) as scan:
         entries = sorted((e for e in scan if not is_clutter(e.name)), key=lambda e: e.name)
-    sidecar_stems = {
-        form
-        for entry in entries
-        if _split(entry.name)[1] not in _SIDECARS
-        for form in (entry.name, _split(entry.name)[0])
-    }
+    skipped = sidecars([entry.name for entry in entries])
     for entry in entries:
-        stem, suffix = _split(entry.name)
         try:
             if entry.is_dir():
                 yield from _walk(folder / entry.name, ancestors | {real}, on_skip)
-            elif not (suffix in _SIDECARS and stem in sidecar_stems):
+            elif entry.name not in skipped:
                 yield folder / entry.name
         except OSError as error:
             on_skip(folder / entry.name, error.strerror or str(error))

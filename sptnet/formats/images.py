@@ -4,6 +4,7 @@ import io
 import os
 import stat
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import BinaryIO
@@ -27,6 +28,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 Pixels = NDArray[np.uint8]
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SIDEWAYS = (5, 6, 7, 8)
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -49,12 +51,22 @@ def to_pixels(picture: Image.Image, size: int) -> Pixels:
 
 def read_picture(source: ImageSource, size: int) -> Image.Image:
     """Return an upright sRGB picture, shrunk only while both sides keep `size` pixels."""
-    _set_up_pillow()
+    return read_scaled(source, lambda *_: size)[0]
+
+
+def read_scaled(
+    source: ImageSource, shorter_side: Callable[[int, int], int]
+) -> tuple[Image.Image, tuple[int, int]]:
+    """As `read_picture`, with a size that depends on the upright width and height, also given."""
+    set_up_pillow()
     try:
         if isinstance(source, Image.Image):
-            return _normalise(source, size)
-        with open_encoded(source) as file:
-            return _normalise(_load(file, size), size)
+            source.load()
+            image, full_size = source, upright_size(source)
+        else:
+            with open_encoded(source) as file:
+                image, full_size = _load(file, shorter_side)
+        return _normalise(image, shorter_side(*full_size)), full_size
     except BadImageError, ImportError:
         raise
     except UnidentifiedImageError as error:
@@ -66,6 +78,13 @@ def read_picture(source: ImageSource, size: int) -> Image.Image:
             limit = f"{MAX_PNG_METADATA_BYTES:,} bytes of metadata"
             raise BadImageError(f"more than the limit of {limit}") from error
         raise BadImageError(f"damaged image: {error or type(error).__name__}") from error
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    with suppress(Exception):  # Damaged metadata is no reason to refuse a picture.
+        if image.getexif()[ExifTags.Base.Orientation] in _SIDEWAYS:
+            return image.height, image.width
+    return image.size
 
 
 def open_encoded(source: str | os.PathLike[str] | bytes) -> BinaryIO:
@@ -91,7 +110,7 @@ def _check_length(length: int) -> None:
 
 
 @cache
-def _set_up_pillow() -> None:
+def set_up_pillow() -> None:
     pillow_heif.register_heif_opener()
     # Editors leave several megabytes of XMP history, and Pillow's own limit is one.
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_PNG_METADATA_BYTES
@@ -102,20 +121,26 @@ def _set_up_pillow() -> None:
     warnings.filterwarnings("ignore", f"Image size .* exceeds limit of {MAX_PIXELS} pixels")
 
 
-def _load(file: BinaryIO, size: int) -> Image.Image:
+def _load(
+    file: BinaryIO, shorter_side: Callable[[int, int], int]
+) -> tuple[Image.Image, tuple[int, int]]:
     is_tiff = file.read(4) in _TIFF_SIGNATURES
     file.seek(0)
     if is_tiff:
         from sptnet.formats import tiff  # Its libraries are slow to import.
 
-        return tiff.load(file, MAX_PIXELS)
+        page = tiff.load(file, MAX_PIXELS)
+        return page, upright_size(page)
     image = Image.open(file, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if isinstance(image, JpegImageFile):
         file.seek(0)
-        return jpeg.load(image, file.read(), size)
-    return deep_colour.load(image, file)
+        full_size = upright_size(image)
+        size = min(shorter_side(*full_size), *full_size)
+        return jpeg.load(image, file.read(), size), full_size
+    loaded = deep_colour.load(image, file)
+    return loaded, upright_size(loaded)
 
 
 def _normalise(image: Image.Image, size: int) -> Image.Image:

@@ -1,43 +1,55 @@
-"""A CSV of paths and labels, as spreadsheets save it."""
+"""A CSV of images with their labels and context, as spreadsheets save it."""
 
 import csv
 import io
-import os
+import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from unicodedata import normalize
 
+from sptnet.formats.annotations import Annotation
+from sptnet.formats.boxes import parse_box
+from sptnet.formats.columns import Columns, find_columns, has_column
+from sptnet.formats.context import parse_name, tidy_text
 from sptnet.formats.errors import UserError
 from sptnet.formats.tables import unescape
+from sptnet.formats.times import is_day_first, parse_time
 
-MAX_BYTES = 2**29
+log = logging.getLogger(__name__)
+
 _ROWS_ABOVE_HEADER = 50
-# In order of preference, for a table that has several.
-_PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "id")
-_LABEL_HEADERS = ("label", "class", "classname", "category", "species")
+# How R, pandas, SQL and spreadsheets write a missing number or time.
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-"}
+_CLOCK_ALONE = re.compile(r"\d{1,2}:\d\d(:[\d.]+)?( ?[AP]M)?", re.I)
 
 
-def read_label_table(table: Path) -> Iterator[tuple[Path, str]]:
-    """Yield each row's file and its label, which is "" for an unlabelled image."""
-    text = read_text(table, MAX_BYTES)
+def read_csv(
+    table: Path, text: str, labelled: bool, min_confidence: float | None
+) -> list[Annotation]:
     try:
-        separator, header_row, path_column, label_column = _find_header(table, text)
+        separator, header_row = _find_header(table, text, labelled)
         rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         *_, header = islice(rows, header_row + 1)
+        columns = find_columns(table, header)
+        if min_confidence is not None and not (columns.box and "confidence" in columns.named):
+            raise UserError(f"{table} has no boxes with a confidence, to which a minimum applies.")
+        annotations = []
         for row in rows:
             if not any(cell.strip() for cell in row) or row == header:
                 continue
             where = f"{table}, line {rows.line_num}"
             if any(cell.strip() for cell in row[len(header) :]):
                 raise UserError(f"{where}: more cells than headers. Quote text with {separator!r}.")
-            row = [unescape(cell) for cell in row] + [""] * (len(header) - len(row))
-            if "\n" in row[label_column].strip():
-                raise UserError(f"{where}: a label spans several lines. Is a quote left open?")
-            yield _find_file(table.parent, row[path_column].strip(), where), row[label_column]
+            row = [unescape(cell).strip() for cell in row] + [""] * (len(header) - len(row))
+            try:
+                annotations.append(_read_row(row, columns, where, separator, min_confidence))
+            except UserError as error:
+                raise UserError(f"{where}: {error}") from None
     except csv.Error as error:
         raise UserError(f"{table} is not a CSV file: {error}.") from error
+    _parse_times(table, annotations)
+    return annotations
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -53,36 +65,82 @@ def read_text(path: Path, max_bytes: int) -> str:
     return text
 
 
-def _find_header(table: Path, text: str) -> tuple[str, int, int, int]:
+def _find_header(table: Path, text: str, labelled: bool) -> tuple[str, int]:
+    roles = ("path", "label") if labelled else ("path",)
+    # A title such as "Images" names a column too, so a row of one cell comes last.
+    found = [
+        (len([*filter(str.strip, row)]) == 1, number, separator)
+        for separator, number, row in _first_rows(text)
+        if all(has_column(table, row, role) for role in roles)
+    ]
+    if not found:
+        wanted = 'the columns "path" and "label"' if labelled else 'the column "path"'
+        raise UserError(f"{table} has no header row with {wanted}.")
+    _, number, separator = min(found, key=lambda candidate: candidate[:2])
+    return separator, number
+
+
+def _first_rows(text: str) -> Iterator[tuple[str, int, list[str]]]:
+    lines = [*islice(io.StringIO(text), 2 * _ROWS_ABOVE_HEADER)]
     for separator in ",;\t|":
-        rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         for number, row in enumerate(islice(rows, _ROWS_ABOVE_HEADER)):
-            names = [re.sub(r"[\W_]", "", cell).lower().removesuffix("s") for cell in row]
-            path, label = (
-                _column(table, names, _PATH_HEADERS),
-                _column(table, names, _LABEL_HEADERS),
-            )
-            if path is not None and label is not None:
-                return separator, number, path, label
-    raise UserError(f'{table} has no header row with the columns "path" and "label".')
+            yield separator, number, row
 
 
-def _column(table: Path, names: list[str], wanted: tuple[str, ...]) -> int | None:
-    for header in wanted:
-        name = header.removesuffix("s")
-        if names.count(name) > 1:
-            raise UserError(f'{table} has two columns named "{header}". Remove one.')
-        if name in names:
-            return names.index(name)
-    return None
+def _read_row(
+    row: list[str], columns: Columns, where: str, separator: str, min_confidence: float | None
+) -> Annotation:
+    cells = {role: row[column] for role, column in columns.named.items()}
+    if "\n" in (label := cells.get("label", "")):
+        raise UserError("a label spans several lines. Is a quote left open?")
+    # Beside a column of links, an id that is no file's name is only a key.
+    if cells.get("url") and "." not in cells["path"]:
+        cells["path"] = cells["url"]
+    if not cells["path"]:
+        raise UserError("the path is empty.")
+    date, time = (_present(cells.get(role, "")) for role in ("date", "time"))
+    if date and _CLOCK_ALONE.fullmatch(time):
+        time = f"{date} {time}"
+    # R writes NA for a missing name, and all such images would become one camera or scene.
+    camera, scene = (
+        parse_name(_present(cells.get(role, "")), role) for role in ("camera", "scene")
+    )
+    annotation = Annotation(cells["path"], where, camera, scene, time or None)
+    corners = [_number(row[column], separator) for column in columns.box]
+    box = parse_box(corners, columns.layout) if any(corners) else None
+    if box and min_confidence is not None and (score := _number(cells["confidence"], separator)):
+        try:
+            if float(score) < min_confidence:
+                return annotation
+        except ValueError:
+            raise UserError(f"the confidence {score[:20]!r} is not a number.") from None
+    annotation.subjects.append((box, label))
+    return annotation
 
 
-def _find_file(folder: Path, cell: str, where: str) -> Path:
-    if not cell:
-        raise UserError(f"{where}: the path is empty.")
-    name = cell.replace("\\", "/")
-    # macOS stores an accent apart from its letter, and keyboards type the two as one.
-    for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
-        if (path := folder / os.fsdecode(spelling.encode())).is_file():
-            return path
-    raise UserError(f"{where}: there is no file {cell!r}. Paths are relative to the CSV.")
+def _present(cell: str) -> str:
+    return "" if (text := tidy_text(cell)).lower() in _MISSING else text
+
+
+def _number(cell: str, separator: str) -> str:
+    """1,234, or 1.234 beside semicolons, may be a thousand or one, and so is made invalid."""
+    if re.fullmatch(r"[1-9]\.\d{3}" if separator == ";" else r"[1-9],\d{3}", cell):
+        return f"{cell} (ambiguous)"
+    return re.sub(r"(?<=\d) (?=\d{3})", "", _present(cell)).replace(",", ".")
+
+
+def _parse_times(table: Path, annotations: list[Annotation]) -> None:
+    timed = [(annotation, annotation.time) for annotation in annotations if annotation.time]
+    # Such a column holds times of day, or words such as "night".
+    if timed and all(_CLOCK_ALONE.fullmatch(t) or not re.search(r"\d", t) for _, t in timed):
+        log.warning("The times in %s have no date, so they are not used", table)
+        for annotation, _ in timed:
+            annotation.time = None
+        return
+    day_first = is_day_first(time for _, time in timed)
+    for annotation, time in timed:
+        try:
+            annotation.time = parse_time(time, day_first)
+        except UserError as error:
+            raise UserError(f"{annotation.where}: {error}") from None
