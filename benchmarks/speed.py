@@ -207,6 +207,7 @@ def exchange(producer, consumer, images, rate, prefix):
         if name == prefix and result["revision"] == 0 and not answered[int(number)]:
             answered[int(number)] = time.perf_counter()
             in_flight.release()
+    producer.flush()
     return sent, answered
 
 
