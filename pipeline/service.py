@@ -118,6 +118,7 @@ def _open_discoverer(
 
     embedder = worker.embedder if worker else None
     discoverer = stack.enter_context(closing(Discoverer(state, model, settings, embedder)))
+    discoverer.verify()
     withdraw_address(state)  # A process that was killed has left its own.
     # For the commands that open the state while it is stopped.
     discoverer.set_meta(settings=settings.remembered, model_path=str(model.path.resolve()))

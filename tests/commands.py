@@ -15,11 +15,13 @@ from urllib.request import urlopen
 from prometheus_client.parser import text_string_to_metric_families
 
 PROGRAM = str(Path(sys.executable).with_name("sptnet-cli"))
+# File permissions bind root only without these capabilities.
+UNPRIVILEGED = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") * (os.geteuid() == 0)
 
 
-def run(*arguments, environment=None, check=True, **options):
+def run(*arguments, environment=None, prefix=(), check=True, **options):
     done = subprocess.run(
-        [PROGRAM, *map(str, arguments)],
+        [*prefix, PROGRAM, *map(str, arguments)],
         capture_output=True,
         text=True,
         env=os.environ | (environment or {}),
@@ -61,11 +63,11 @@ def eventually(condition, seconds=90):
 class Service:
     """A command that runs until stopped. Its output goes to files that start with `path`."""
 
-    def __init__(self, path, *arguments, environment=None):
+    def __init__(self, path, *arguments, environment=None, prefix=()):
         self._out, self._log = Path(f"{path}.out"), Path(f"{path}.log")
         with self._out.open("w") as out, self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [PROGRAM, *map(str, arguments)],
+                [*prefix, PROGRAM, *map(str, arguments)],
                 stdout=out,
                 stderr=log,
                 env=os.environ | (environment or {}),

@@ -11,12 +11,15 @@ from ..monitoring.health import LoopHealth
 from ..records import Announcement
 from ..rediscoverer import Rediscoverer
 from ..state.discoverer import Discoverer
+from ..state.reader import read_state
 from ..worker import Worker
 from .source import FolderSource
 
 CLASS_EVENTS = "classes.jsonl"
 _BATCH = 25
 _POLL_SECONDS = 0.1
+# Vectors that may exceed the memory's capacity while they wait for a slow re-discovery.
+_OVERFLOW = 20_000
 
 
 class FolderStream:
@@ -28,32 +31,37 @@ class FolderStream:
         self._discoverer = discoverer
         self._results = results
         self._rediscoverer = Rediscoverer(discoverer)
-        self._source = FolderSource(folder, discoverer.folder, watch)
+        self._folder = folder
 
     def run(self, stop: threading.Event, health: LoopHealth) -> None:
-        health.started()
-        with progress(None, "Streaming", None if self._watch else len(self._source)) as bar:
-            while True:
-                while self._worker.room and not stop.is_set() and (message := self._source.next()):
-                    self._worker.submit(message)
-                if not self._worker.busy and (stop.is_set() or not self._watch):
-                    break
-                answered = self._live_step(stop) if self._watch else self._reproducible_step()
-                bar.update(answered)
-                if answered or not self._worker.busy:
-                    health.progressed()
+        with read_state(self._discoverer.folder, live=True) as state:
+            self._source = FolderSource(self._folder, state, self._watch)
+            health.started()
+            self._answer_all(stop, health)
         if not stop.is_set() and self._rediscoverer.unseen:
             self._rediscoverer.run()
         self._discoverer.publish(self._deliver)
 
+    def _answer_all(self, stop: threading.Event, health: LoopHealth) -> None:
+        with progress(None, "Streaming", None if self._watch else len(self._source)) as bar:
+            while True:
+                while self._worker.room and not stop.is_set() and (message := self._source.next()):
+                    self._worker.submit(message)
+                if not self._worker.busy and (stop.is_set() or not (self._watch or self._source)):
+                    break
+                health.set_obstacle(self._source.error)
+                answered = self._live_step(stop) if self._watch else self._reproducible_step()
+                bar.update(answered)
+                if answered or not self._worker.busy:
+                    health.progressed()
+        self._answer(0, None)  # Stores the files that needed no answer.
+
     def _live_step(self, stop: threading.Event) -> int:
         self._rediscoverer.tick()
         room = self._rediscoverer.room
-        if not room and not stop.wait(_POLL_SECONDS):
-            return 0
         if not self._worker.busy:
             stop.wait(_POLL_SECONDS)
-        return self._answer(min(_BATCH, room or _BATCH), _POLL_SECONDS)
+        return self._answer(min(_BATCH, room or _BATCH), _POLL_SECONDS, 0 if room else _OVERFLOW)
 
     def _reproducible_step(self) -> int:
         """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""
@@ -63,12 +71,11 @@ class FolderStream:
         unseen = self._rediscoverer.unseen
         return self._answer(min(_BATCH - unseen % _BATCH, interval - unseen % interval), None)
 
-    def _answer(self, limit: int, timeout: float | None) -> int:
+    def _answer(self, limit: int, timeout: float | None, overflow: int = 0) -> int:
         self._worker.use(self._discoverer.catalog)
         observations = [observation for _, observation in self._worker.take(limit, timeout)]
-        if observations:
-            checkpoint = self._source.checkpoint(observations[-1].source.offset + 1)
-            self._discoverer.observe(observations, checkpoint)
+        if checkpoint := self._source.checkpoint(len(observations)):
+            self._discoverer.observe(observations, checkpoint, overflow=overflow)
         self._discoverer.publish(self._deliver)
         return len(observations)
 

@@ -31,7 +31,10 @@ class LoopHealth:
 
     def broker_answered(self, answered: bool) -> None:
         BROKER_REACHABLE.labels(self.role).set(answered)
-        self._obstacle = None if answered else "cannot reach Kafka"
+        self.set_obstacle(None if answered else "cannot reach Kafka")
+
+    def set_obstacle(self, obstacle: str | None) -> None:
+        self._obstacle = obstacle
 
     def sickness(self) -> str | None:
         """Say what a restart might cure."""

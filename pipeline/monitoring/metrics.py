@@ -83,6 +83,11 @@ worker_metrics = cache(WorkerMetrics)
 discoverer_metrics = cache(DiscovererMetrics)
 
 
+@cache
+def skipped_folders() -> Gauge:
+    return Gauge("sptnet_skipped_folders", "Unreadable subfolders and link loops in the last scan")
+
+
 def _counter(name: str, description: str, label: str, values: tuple[str, ...]) -> Counter:
     """Start each series at zero, or Prometheus would miss its first increase."""
     counter = Counter(name, description, [label])

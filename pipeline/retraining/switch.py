@@ -30,6 +30,7 @@ def switch(state: Path, current: ModelFolder, new: ModelFolder, device: str) -> 
     with read_state(state):
         pass  # A mistyped path must not become a new state.
     with closing(Store(state, current)) as store:
+        store.verify()
         view = StateView(store)
         if store.get("model") == new.id:
             log.info("%s already runs model %s", state, new.id)

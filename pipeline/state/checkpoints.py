@@ -4,6 +4,8 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .file_table import FileTable, SeenFile
+
 
 class KafkaCheckpoint(NamedTuple):
     topic: str
@@ -15,8 +17,9 @@ class KafkaCheckpoint(NamedTuple):
 
 class FolderCheckpoint(NamedTuple):
     position: int
-    files: Sequence[tuple[str, str, str]]
-    """The id, signature and digest of each file read since the last checkpoint."""
+    read: Sequence[SeenFile]
+    gone: Mapping[bytes, Sequence[str] | None]
+    """By folder, the names of the files that were deleted, or None for the whole folder."""
 
 
 Checkpoint = KafkaCheckpoint | FolderCheckpoint
@@ -35,15 +38,14 @@ class Checkpoints:
         query = "SELECT partition, leader_epoch FROM offsets WHERE topic = ?"
         return dict(self._db.execute(query, (topic,)))
 
-    def files(self) -> dict[str, tuple[str, str]]:
-        rows = self._db.execute("SELECT id, signature, digest FROM files")
-        return {name: (signature, digest) for name, signature, digest in rows}
-
     def save(self, checkpoint: Checkpoint) -> None:
         match checkpoint:
             case KafkaCheckpoint(topic, offsets, epochs):
                 rows = [(topic, n, offset, epochs.get(n)) for n, offset in offsets.items()]
                 self._db.executemany("REPLACE INTO offsets VALUES (?, ?, ?, ?)", rows)
-            case FolderCheckpoint(position, files):
+            case FolderCheckpoint(position, read, gone):
                 self._db.execute("REPLACE INTO meta VALUES ('position', ?)", (position,))
-                self._db.executemany("REPLACE INTO files VALUES (?, ?, ?)", files)
+                files = FileTable(self._db)
+                files.add(read)
+                for folder, names in gone.items():
+                    files.remove(folder, names)

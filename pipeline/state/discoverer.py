@@ -17,6 +17,7 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.memory import Memory
 from sptnet.discovery.samples import Samples, is_streamed
+from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
@@ -55,7 +56,7 @@ class Discoverer:
         self._embedder = embedder
         self._lock = threading.RLock()
         self._snapshot: Callable[[], Snapshot | None] = lambda: None
-        with ExitStack() as on_error:
+        with ExitStack() as on_error, self._locked():
             self._store = on_error.enter_context(closing(Store(folder, model)))
             self._lineage = self._store.lineage
             if (current := self._store.get("model")) != model.id:
@@ -67,13 +68,13 @@ class Discoverer:
             on_error.pop_all()
 
     def close(self) -> None:
-        with self._lock:
+        with self._locked():
             self._store.close()
 
     @property
     def embedder(self) -> Embedder:
         """The worker's in this process, or one of its own, started when first needed."""
-        with self._lock:
+        with self._locked():
             if self._embedder is None:
                 self._embedder = stream_embedder(self.model, self.settings)
                 weakref.finalize(self, self._embedder.close)
@@ -81,7 +82,7 @@ class Discoverer:
 
     def snapshot(self) -> Snapshot:
         """While the state is unchanged, this is the same object."""
-        with self._lock:
+        with self._locked():
             if (snapshot := self._snapshot()) is None:
                 stored = self._store.ledger.last_key, self._store.samples.thumbnail_keys()
                 snapshot = Snapshot(self.catalog, self._memory.snapshot(), *stored)
@@ -108,7 +109,7 @@ class Discoverer:
 
     def edit(self, build: Callable[[Snapshot], Edit]) -> Decision | None:
         """Build an edit and apply it, with no change in between. Return its logged decision."""
-        with self._lock:
+        with self._locked():
             self.apply(edit := build(self.snapshot()))
             return self._store.decisions.latest(1)[0] if edit.decision else None
 
@@ -117,11 +118,12 @@ class Discoverer:
         observations: Sequence[Observation],
         checkpoint: Checkpoint | None = None,
         one_in: int = 1,
+        overflow: int = 0,
     ) -> None:
         """Enter workers' answers in the ledger, and revise those that the state disagrees with.
 
         Of the images that were given a class, the memory takes `one_in`, weighted to match. It
-        takes every novel one.
+        takes every novel one. It evicts only when it is more than `overflow` over its capacity.
         """
         observations = self._into_this_space(observations)
         with self._changing():
@@ -149,28 +151,30 @@ class Discoverer:
                 verdict = own or self._recall(entry)
                 if doubted or not self._same(said, ledger_class(verdict)):
                     self._revise(entry, verdict)
+            self._memory.capacity += overflow
             self._remember(fresh, one_in)
+            self._memory.capacity -= overflow
             self._store.ledger.keep_latest(self.settings.ledger_rows)
 
     def publish(self, deliver: Callable[[Catalog, list[Announcement]], None]) -> None:
         """Empty the outbox. `deliver` gets the catalog that covers each batch, and confirms it."""
         while True:
-            with self._lock:
+            with self._locked():
                 catalog, batch = self.catalog, self._store.outbox()
             deliver(catalog, batch)
             if not batch:
                 return
-            with self._lock:
+            with self._locked():
                 self._store.clear_outbox(batch[-1].sequence)
 
     def backlog(self) -> Backlog:
-        with self._lock:
+        with self._locked():
             seen, memory = self._store.get("rediscovered_through", 0), self._memory
             images, novel = self._store.ledger.last_key - seen, memory.novel_after(seen)
             return Backlog(images, novel, len(memory), memory.capacity, memory.novel_capacity)
 
     def vectors_since(self, snapshot: Snapshot) -> int:
-        with self._lock:
+        with self._locked():
             return self._store.samples.count_after(snapshot.last_key)
 
     def set_meta(self, **values: Any) -> None:
@@ -179,16 +183,26 @@ class Discoverer:
 
     def delete_thumbnails(self, keys: Iterable[int]) -> int:
         """Erase thumbnails from the disk, and return how many there were."""
-        with self._lock:
+        with self._locked():
             with self._changing():
                 deleted = self._store.samples.remove_thumbnails(keys)
             self._store.truncate_log()
         return deleted
 
+    def verify(self) -> None:
+        """Read the whole state, and raise a UserError if it is damaged."""
+        with self._locked():
+            self._store.verify()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock, state_folder.explaining(self.folder, "use"):
+            yield
+
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """Change the store, the memory and the catalog together, or none of them."""
-        with self._lock, STAGE_SECONDS.labels("store").time():
+        with self._locked(), STAGE_SECONDS.labels("store").time():
             self._snapshot = lambda: None
             try:
                 with self._store.transaction():

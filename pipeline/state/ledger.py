@@ -68,6 +68,9 @@ class Ledger:
         where = "id = ? AND topic = ? AND partition = ? AND offset = ? AND timestamp = ?"
         return next(self._select(f"WHERE {where}", image_id, *source), None)
 
+    def has_id(self, image_id: str) -> bool:
+        return any(self._select("WHERE id = ? LIMIT 1", image_id))
+
     def get(self, key: int) -> Entry | None:
         return next(self._select("WHERE key = ?", key), None)
 

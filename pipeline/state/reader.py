@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from sptnet.formats import state_folder
 from . import schema
 from .checkpoints import Checkpoints
 from .decision_log import DecisionLog
+from .file_table import FileTable
 from .ledger import Ledger
 from .lineage import Lineage
 from .sample_table import SampleTable
@@ -25,6 +26,7 @@ class StateReader:
         self.samples = SampleTable(connection)
         self.decisions = DecisionLog(connection)
         self.statistics = Statistics(connection)
+        self.files = FileTable(connection)
         self.checkpoints = Checkpoints(connection)
 
     @property
@@ -40,10 +42,11 @@ class StateReader:
 
 
 @contextmanager
-def read_state(folder: Path) -> Iterator[StateReader]:
-    """Open a read-only transaction: all queries in the block see the same moment."""
-    with closing(state_folder.connect(folder)) as connection:
+def read_state(folder: Path, *, live: bool = False) -> Iterator[StateReader]:
+    """All queries in the block see the same moment or, if `live`, each sees the latest."""
+    with state_folder.reading(folder) as connection:
         if not schema.is_current(connection):
             schema.view_as_current(connection)
-        connection.execute("BEGIN")
+        if not live:
+            connection.execute("BEGIN")
         yield StateReader(connection)

@@ -8,6 +8,8 @@ import sqlite3
 
 from sptnet.formats.state_folder import FORMAT_VERSION
 
+from .file_table import fingerprint
+
 VERSION_1 = """
 PRAGMA user_version = 1;
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -87,10 +89,30 @@ END;
 # Table, column and type. Rows from version 1 hold NULL.
 _NEW_COLUMNS = [
     ("offsets", "leader_epoch", "INTEGER"),
+    ("ledger", "fingerprint", "BLOB"),
 ]
 _NEW_TABLES = ""
-# Indexes, triggers and the conversion of rows, which only a writer needs.
-_CONVERSION = ""
+# Indexes, triggers and the conversion of rows, which only the state's writer needs.
+_CONVERSION = """
+ALTER TABLE files RENAME TO old_files;
+CREATE TABLE files (
+    folder BLOB NOT NULL,
+    name TEXT NOT NULL,
+    signature TEXT NOT NULL,
+    directory TEXT NOT NULL,
+    fingerprint BLOB NOT NULL,
+    id TEXT NOT NULL,
+    PRIMARY KEY (folder, name)
+);
+INSERT INTO files SELECT x'', id, signature, '', fingerprint(id, digest), id FROM old_files;
+DROP TABLE old_files;
+CREATE INDEX files_by_fingerprint ON files (fingerprint);
+CREATE INDEX ledger_by_fingerprint ON ledger (fingerprint) WHERE fingerprint NOT NULL;
+CREATE TRIGGER keep_fingerprint AFTER DELETE ON files BEGIN
+    UPDATE ledger SET fingerprint = old.fingerprint
+    WHERE key = (SELECT max(key) FROM ledger WHERE id = old.id);
+END;
+"""
 
 
 def is_current(db: sqlite3.Connection) -> bool:
@@ -100,6 +122,7 @@ def is_current(db: sqlite3.Connection) -> bool:
 def migrate(db: sqlite3.Connection) -> None:
     """Turn version 1 into version 2, in one transaction."""
     columns = "".join("ALTER TABLE {} ADD COLUMN {} {};".format(*new) for new in _NEW_COLUMNS)
+    db.create_function("fingerprint", 2, fingerprint)
     with db:
         db.executescript(
             f"BEGIN IMMEDIATE; {columns} {_NEW_TABLES} {_CONVERSION} "

@@ -2,9 +2,8 @@
 
 import json
 import sqlite3
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,12 @@ from sptnet.discovery.samples import Samples
 from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import is_clutter
-from sptnet.formats.folders import new_folder
+from sptnet.formats.folders import unfinished_writes
 from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
 
 from ..records import Announcement, Channel, unpack_headers
 from . import schema
+from .integrity import new_state_id, verify
 from .reader import StateReader
 from .sample_table import SampleTable
 
@@ -31,28 +31,27 @@ class Store(StateReader):
 
     def __init__(self, folder: Path, model: ModelFolder) -> None:
         self.folder = folder
-        self._lock = _lock(folder)
-        try:
+        with ExitStack() as stack, state_folder.explaining(folder, "write to"):
+            stack.enter_context(closing(_lock(folder)))
             if not (folder / state_folder.DATABASE).exists():
                 _create(folder, model)
-            super().__init__(state_folder.connect(folder, read_only=False))
-        except BaseException:
-            self._lock.close()
-            raise
-        # What was published must survive a power cut, or its catalog version would be used twice.
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
-        self._db.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
-        self._db.isolation_level = None
-        if not schema.is_current(self._db):
-            schema.migrate(self._db)
+            super().__init__(stack.enter_context(closing(state_folder.connect(folder, "mode=rw"))))
+            # What was published must survive a power cut, or its catalog version would be reused.
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            self._db.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
+            self._db.isolation_level = None
+            if not schema.is_current(self._db):
+                self.verify()
+                schema.migrate(self._db)
+            self.close = stack.pop_all().close
 
-    def close(self) -> None:
-        self._db.close()
-        self._lock.close()
+    def verify(self) -> None:
+        with state_folder.explaining(self.folder, "read"):
+            verify(self._db, self.folder)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with _explaining(self.folder), self._db:
+        with state_folder.explaining(self.folder, "write to"), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
@@ -109,43 +108,22 @@ def in_use(folder: Path) -> bool:
     return False
 
 
-def back_up(state: Path, out: Path) -> None:
-    """Copy a state as it is at one moment, while its stream goes on."""
-    with closing(state_folder.connect(state)) as live, new_folder(out) as scratch:
-        path = scratch / state_folder.DATABASE
-        path.touch(mode=0o600)
-        with _explaining(out), closing(sqlite3.connect(path)) as copy:
-            live.backup(copy)
-            copy.execute("PRAGMA journal_mode = DELETE")
-            # The copy is another state, so it cannot be taken for the stream's by mistake.
-            with copy:
-                copy.execute("REPLACE INTO meta VALUES ('state', ?)", (json.dumps(_new_id()),))
-
-
-@contextmanager
-def _explaining(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        raise UserError(
-            f"Cannot write to {folder}: {error}. Nothing is lost: mend that and start again."
-        ) from error
-
-
 def _lock(folder: Path) -> sqlite3.Connection:
     """Take SQLite's own file lock, which the system releases however the process ends."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     is_state = (folder / state_folder.DATABASE).exists()
+    if not is_state and unfinished_writes(folder):
+        raise UserError(f"{folder} holds a backup that did not finish. Run the backup again.")
     if not is_state and not all(is_clutter(entry.name) for entry in folder.iterdir()):
         raise UserError(f"{folder} holds other files. Give a state folder, or a new one.")
-    with _explaining(folder):
-        lock = sqlite3.connect(folder / _LOCK, timeout=2, check_same_thread=False)
-        try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            raise UserError(f"Another sptnet process is using {folder}.") from error
+    lock = sqlite3.connect(folder / _LOCK, timeout=2, check_same_thread=False)
+    try:
+        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError as error:
+        lock.close()
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise UserError(f"Another sptnet process is using {folder}.") from error
     return lock
 
 
@@ -153,8 +131,8 @@ def _create(folder: Path, model: ModelFolder) -> None:
     partial = folder / f".partial-{state_folder.DATABASE}"
     partial.unlink(missing_ok=True)
     partial.touch(mode=0o600)
-    meta = {"state": _new_id(), "model": model.id}
-    with _explaining(folder), closing(sqlite3.connect(partial)) as db, db:
+    meta = {"state": new_state_id(), "model": model.id}
+    with closing(sqlite3.connect(partial)) as db, db:
         db.executescript(f"PRAGMA journal_mode = MEMORY; {schema.VERSION_1}")
         schema.migrate(db)
         db.executemany("INSERT INTO meta VALUES (?, ?)", [(k, json.dumps(meta[k])) for k in meta])
@@ -162,7 +140,3 @@ def _create(folder: Path, model: ModelFolder) -> None:
         db.execute("INSERT INTO catalogs VALUES (?, ?)", (model.id, catalog))
         SampleTable(db).add(Samples.from_bytes(model.verified(SAMPLES).read_bytes()))
     partial.rename(folder / state_folder.DATABASE)
-
-
-def _new_id() -> str:
-    return uuid.uuid4().hex[:12]

@@ -37,6 +37,6 @@ def backup(
     state: State, out: Annotated[Path, typer.Option(help="A new folder, usable as --state.")]
 ) -> None:
     """Copy a state consistently, without stopping its stream."""
-    from sptnet.pipeline.state.store import back_up
+    from sptnet.pipeline.state.integrity import back_up
 
     back_up(state, out)

@@ -28,4 +28,4 @@ def test_nothing_outside_the_package_reaches_into_the_state(pattern):
 
 
 def test_the_opener_writes_nothing():
-    assert offences(OPENER, r"\b(INSERT|REPLACE|UPDATE|DELETE|CREATE|ALTER|EXCLUSIVE)\b") == []
+    assert offences(OPENER, r"\b(INSERT|REPLACE|UPDATE|DELETE|CREATE|ALTER|BEGIN)\b") == []
