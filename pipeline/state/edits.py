@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.discovery.events import ClassEvent
 from sptnet.discovery.samples import Samples
+from sptnet.formats.boxes import Box
+from sptnet.formats.context import Context
 
 from .decision_log import NewDecision
+
+if TYPE_CHECKING:
+    from sptnet.inference.decoders import FrameThumbnail
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +29,14 @@ class Snapshot:
 
 
 class Example(NamedTuple):
-    """An image that a person teaches a class with."""
+    """An image, or one box of it, that a person teaches a class with."""
 
     id: str
     embedding: np.ndarray
     thumbnail: bytes | None
+    box: Box | None = None
+    context: Context = Context()
+    frame: FrameThumbnail | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +55,12 @@ class Edit:
     """Values for the `meta` table, stored in the same transaction."""
     revise_all: bool = False
     """Publish every held image's answer again, changed or not."""
+    by_person: Mapping[int, bool] = field(default_factory=dict)
+    """By key of a streamed image: a person chose its class, or (False) an undo took that back.
+
+    Anchors and look-alikes are never marked. An image that is left out keeps its mark unless it
+    changes class, which a merge or a rename does not count as.
+    """
 
 
 class Backlog(NamedTuple):
