@@ -114,8 +114,8 @@ class FolderSource:
     def _open(self, path: Path) -> Message | None:
         name, signature = image_id(path, self._folder), self._changed[path]
         try:
-            with open_encoded(path) as file:
-                data, refusal = file.read(), None
+            with open_encoded(path) as encoded:
+                data, refusal = encoded.read(), None
         except BadImageError as error:
             data, refusal = b"", str(error)
         if self._watch and _signature(path) != signature:

@@ -1,6 +1,6 @@
 """Open-world accuracy through the commands: train, export, stream and labels.
 
-    python benchmarks/end_to_end.py IMAGES WORK [--unlabelled] [--models exact default]
+    python benchmarks/accuracy.py IMAGES WORK [--unlabelled] [--models exact default]
 
 IMAGES holds class folders. For each seed, half of the classes are known and half of their images
 labelled, and the rest is the stream. WORK keeps each seed's stream, run, models and states, and a
@@ -9,7 +9,6 @@ second call goes on from them.
 
 import argparse
 import csv
-import io
 import json
 import subprocess
 import sys
@@ -25,19 +24,23 @@ EXPORT_FLAGS = {"frozen": ("--stage", "frozen", "--exact"), "exact": ("--exact",
 
 
 def command(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "sptnet", *arguments], stdout=subprocess.PIPE, text=True, check=True
+    return subprocess.check_output(
+        [sys.executable, "-m", "sptnet", *map(str, arguments)], text=True
     )
-    return done.stdout
+
+
+def final_labels(state):
+    rows = map(json.loads, command("labels", "--json", "--state", state).splitlines())
+    return {row["id"]: row["label"] for row in rows}
 
 
 def lay_out(examples, split, folder):
     """Link the stream's images in order of arrival, and return the true class of each name."""
     (folder / "stream").mkdir(parents=True, exist_ok=True)
     truth = {}
-    for place, row in enumerate(split.stream):
-        path, label = examples[row]
-        link = folder / "stream" / f"{place:06}{path.suffix}"
+    for position, row in enumerate(split.stream):
+        path, label = examples[row].path, examples[row].label
+        link = folder / "stream" / f"{position:06}{path.suffix}"
         if not link.exists():
             link.symlink_to(path.resolve())
         truth[link.name] = label
@@ -48,17 +51,18 @@ def lay_out(examples, split, folder):
 
 
 def one_seed(examples, seed, folder, options):
-    split = open_world_split([label for _, label in examples], seed)
+    split = open_world_split([example.label for example in examples], seed)
     truth, run = lay_out(examples, split, folder), folder / "run"
     unlabelled = ("--unlabelled", folder / "stream") if options.unlabelled else ()
-    command("train", folder / "labelled.csv", *unlabelled, "--seed", str(seed), "--out", run)
+    command(
+        "train", folder / "labelled.csv", *unlabelled, "--seed", seed, "--out", run, *options.train
+    )
     for name in options.models:
         model, state = folder / name, folder / f"{name}-state"
         if not model.exists():
             command("export", run, *EXPORT_FLAGS[name], "--out", model)
         command("stream", model, "--state", state, "--folder", folder / "stream")
-        table = csv.DictReader(io.StringIO(command("labels", "--state", state)))
-        answers = {row["id"]: row["label"] or None for row in table}
+        answers = final_labels(state)
         scores = score([*truth.values()], [answers[image] for image in truth], split.known)
         about = ModelFolder.open(model).about
         yield {"model": name, "stage": about["stage"], "variant": about["variant"], **vars(scores)}
@@ -71,6 +75,7 @@ def main():
     parser.add_argument("--unlabelled", action="store_true", help="train on the stream too")
     parser.add_argument("--models", nargs="+", choices=EXPORT_FLAGS, default=[*EXPORT_FLAGS])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--train", nargs=argparse.REMAINDER, default=[], help="options for train")
     options = parser.parse_args()
     examples, records = list_examples(options.images), []
     for seed in options.seeds:

@@ -1,6 +1,6 @@
 """Whether memory and state level off while a worker and a discoverer run for long.
 
-python benchmarks/soak.py [--messages N]. It uses the tests' small model, and their broker or the
+python tests/soak.py [--messages N]. It uses the tests' small model, and their broker or the
 one at SPTNET_TEST_KAFKA. The ledger is capped low enough to fill; every other cap is the default.
 """
 
@@ -13,12 +13,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
-from confluent_kafka import Producer
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-
 import toy_world
 from commands import Service, eventually
+from confluent_kafka import Producer
 from kafka_broker import start_broker
 from kafka_stream import KafkaStream
 
@@ -40,12 +37,8 @@ def measure(services: list[Service], state: Path) -> dict[str, float]:
 
 
 def soak(folder: Path, count: int, ledger_rows: int) -> list[dict[str, float]]:
-    model, state, chance = (
-        toy_world.write_model(folder / "model"),
-        folder / "state",
-        random.Random(0),
-    )
-    samples = []
+    model, state = toy_world.write_model(folder / "model"), folder / "state"
+    chance, samples = random.Random(0), []
     with ExitStack() as stack:
         broker = stack.enter_context(closing(start_broker()))
         stream = KafkaStream(broker)
