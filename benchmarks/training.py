@@ -4,7 +4,7 @@
     python benchmarks/training.py preset IMAGES      `fast`, beside one embedding pass
     python benchmarks/training.py ablation IMAGES    accuracy with and without each part
 
-IMAGES holds class folders. Each takes `--set KEY=VALUE`, as `sptnet-cli train` does.
+IMAGES is class folders or a table. Each takes `--set KEY=VALUE`, as `sptnet-cli train` does.
 """
 
 import argparse
@@ -19,19 +19,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sptnet.discovery.scores import open_world_split, score
-from sptnet.formats.datasets import Example, list_examples
-from sptnet.formats.images import decode
+from sptnet.discovery.scores import score
+from sptnet.formats.datasets import list_examples
+from sptnet.formats.groups import split_groups
 from sptnet.training.backbone import load_encoder
 from sptnet.training.cache import Cache
 from sptnet.training.evaluation import stream_labels
 from sptnet.training.features import FeatureExtractor, ImageFiles
 from sptnet.training.gpu_check import STEP_KINDS, TrainerFactory, step_ms
 from sptnet.training.head import Head
+from sptnet.training.loading import crops_of, decoded
 from sptnet.training.losses import loss_terms
 from sptnet.training.machine import Machine, choose_device, native_precision
 from sptnet.training.run import train_examples
 from sptnet.training.settings_file import gather_settings, with_assignments
+from sptnet.training.splits import grouped_split
 
 PROMPT_ARMS = {
     "last block": ["preset=fast"],
@@ -51,7 +53,7 @@ def plain_step(factory, schedule, device):
     Its views lie ready on the host, as if a loader always kept up. Prompts, head and loss are ours.
     """
     data, settings = factory.data, factory.settings
-    pixels = [decode(factory.images.paths[row], settings.image_size) for row in factory.rows]
+    pixels = list(decoded([factory.images.crops[row] for row in factory.rows], settings.image_size))
     images = factory.encoder.normalise(torch.from_numpy(np.stack(pixels))).contiguous()
     encoder = copy.deepcopy(factory.encoder).to(device)
     head = Head(data, settings.model.projection_width).to(device)
@@ -91,7 +93,7 @@ def steps(examples, settings, machine, folder, _):
 def preset(examples, settings, machine, folder, _):
     """Both start without a cache. The run includes its trial pass and its report."""
     started, device = time.perf_counter(), machine.device
-    encoder, images = load_encoder(settings).to(device), ImageFiles([path for path, _ in examples])
+    encoder, images = load_encoder(settings).to(device), ImageFiles(crops_of(examples))
     features = FeatureExtractor(encoder, native_precision(device), Cache(folder, 0))
     features.outputs(images, list(images.digests))
     once = time.perf_counter() - started
@@ -106,24 +108,27 @@ def preset(examples, settings, machine, folder, _):
 def ablation(examples, settings, machine, folder, rho):
     """Score each arm's last stage as a folder stream would, on the run's unlabelled images."""
     shown, known = split_examples(examples, settings.seed, rho)
-    truth = {path.resolve(): label for path, label in examples}
+    truth = {(e.path.resolve(), e.box): e.label for e in examples}
     for number, (arm, changes) in enumerate((LONG_TAIL_ARMS if rho else PROMPT_ARMS).items()):
         chosen = with_assignments(settings, changes)
         run = train_examples(shown, folder / str(number), chosen, machine=machine, report=False)
-        rows = [row for row, (_, label) in enumerate(run.examples) if label is None]
-        true = [truth[run.examples[row].path.resolve()] for row in rows]
+        rows = [row for row, example in enumerate(run.examples) if example.label is None]
+        streamed = [run.examples[row] for row in rows]
+        true = [truth[example.path.resolve(), example.box] for example in streamed]
         baseline = {} if number else {"frozen": "frozen"}
         for name, stage in (baseline | {arm: run.stages[-1]}).items():
             start = run.fit(stage)
-            answers = stream_labels(start.catalog, start.samples, run.embeddings(stage)[rows])
+            answers = stream_labels(
+                start.catalog, start.samples, run.embeddings(stage)[rows], streamed
+            )
             scores = vars(score(true, answers, known))
             yield {"arm": name, "rho": rho, **scores, "best": stage == run.best_stage}
 
 
 def split_examples(examples, seed, rho=None):
     """Return the examples without the stream's labels, and the known classes."""
-    split = open_world_split([label for _, label in examples], seed, rho)
-    unlabelled = [Example(examples[row].path, None) for row in split.stream]
+    split = grouped_split([e.label for e in examples], split_groups(examples), seed, rho)
+    unlabelled = [replace(examples[row], label=None) for row in split.stream]
     return [examples[row] for row in split.labelled] + unlabelled, split.known
 
 

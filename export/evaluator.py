@@ -12,9 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sptnet.discovery.fit import fit
-from sptnet.discovery.scores import Split, correct_answers, open_world_split
+from sptnet.discovery.fit import Fit
+from sptnet.discovery.scores import Split, correct_answers
 from sptnet.discovery.settings import DiscoverySettings
+from sptnet.formats.datasets import Example
+from sptnet.formats.groups import split_groups
+from sptnet.training.fitting import fit_examples
+from sptnet.training.splits import group_labels, grouped_split
 
 MAX_POINTS_LOST = 1.0
 MIN_IMAGES = 100
@@ -54,9 +58,20 @@ class _ImageScores(NamedTuple):
     answers: np.ndarray
 
 
-def can_evaluate(labels: Sequence[str]) -> bool:
-    sizes = np.unique(labels, return_counts=True)[1]
-    return bool((sizes > 1).sum() > 1 and sizes[sizes > 1].sum() >= MIN_IMAGES)
+def can_evaluate(examples: Sequence[Example]) -> bool:
+    return len(examples) >= MIN_IMAGES and bool(_splits(examples))
+
+
+def _splits(examples: Sequence[Example]) -> list[Split]:
+    """Split by scene the classes that have several scenes, if they have enough images."""
+    labels, scenes = np.array([example.label for example in examples]), split_groups(examples)
+    of_scene = group_labels(labels, scenes)
+    names, counts = np.unique(of_scene, return_counts=True)
+    rows = np.flatnonzero(np.isin(of_scene[scenes], names[counts > 1]))
+    if len(rows) < MIN_IMAGES or len({*group_labels(labels[rows], scenes[rows])}) < 2:
+        return []
+    splits = (grouped_split(labels[rows].tolist(), scenes[rows], seed) for seed in range(_SPLITS))
+    return [Split(rows[s.labelled], rows[s.stream], s.known) for s in splits if s.known]
 
 
 class VariantEvaluator:
@@ -65,18 +80,18 @@ class VariantEvaluator:
     def __init__(
         self,
         exact: np.ndarray,
-        labels: Sequence[str],
+        examples: Sequence[Example],
         held_out: np.ndarray,
         rare: np.ndarray,
         settings: DiscoverySettings,
     ) -> None:
         """`exact` is (images, dim). Trained-on rows are left out if the model memorised them."""
-        self._labels = np.array(labels)
+        self._examples, self._scenes = examples, split_groups(examples)
+        self._labels = np.array([example.label for example in examples])
         self._classes = np.unique(self._labels, return_inverse=True)[1]
         self._settings = settings
         self._share = _SHARE_IF_FROZEN if held_out.all() else _SHARE_IF_TUNED
-        paired = np.flatnonzero(np.bincount(self._classes)[self._classes] > 1)
-        self._splits = [self._split(paired, seed) for seed in range(_SPLITS)]
+        self._splits = _splits(examples)
         hidden = np.array([~np.isin(self._labels, list(split.known)) for split in self._splits])
         self._groups = {"all": np.ones_like(rare), "hidden": hidden, "rare": rare}
         self._exact = self._score_images(exact)
@@ -104,34 +119,35 @@ class VariantEvaluator:
         parts = {name: np.where(group, answers, np.nan) for name, group in self._groups.items()}
         return {name: self._delta(part) for name, part in parts.items() if np.isfinite(part).any()}
 
-    def _split(self, rows: np.ndarray, seed: int) -> Split:
-        split = open_world_split(self._labels[rows], seed)
-        return Split(rows[split.labelled], rows[split.stream], split.known)
-
     def _score_images(self, embeddings: np.ndarray) -> _ImageScores:
         scores = _ImageScores(*np.full((2, len(self._splits), len(embeddings)), np.nan))
         for number, split in enumerate(self._splits):
             stream, names = split.stream, self._labels[split.labelled].tolist()
             rows = np.concatenate([stream, split.labelled])
-            found = fit(embeddings[rows], [None] * len(stream) + names, self._settings)
+            found = self._fit(embeddings, rows, [None] * len(stream) + names)
             answers = found.catalog.names(found.class_ids[: len(stream)])
             right = correct_answers(self._labels[stream].tolist(), answers, split.known)
             scores.answers[number, stream] = 100 * right
             # The projection is fitted on the labels alone, so clustering adds no noise.
-            model = fit(embeddings[split.labelled], names, self._settings).catalog.model
-            precisions = _average_precisions(model.project(embeddings[rows]), self._classes[rows])
+            model = self._fit(embeddings, split.labelled, names).catalog.model
+            points = model.project(embeddings[rows])
+            precisions = _average_precisions(points, self._classes[rows], self._scenes[rows])
             scores.retrieval[number, stream] = 100 * precisions[: len(stream)]
         return scores
 
+    def _fit(self, embeddings: np.ndarray, rows: np.ndarray, labels: list[str | None]) -> Fit:
+        examples = [self._examples[row] for row in rows.tolist()]
+        return fit_examples(embeddings[rows], examples, labels, self._settings)
+
     def _delta(self, differences: np.ndarray) -> Delta:
-        """The error is the largest cluster-robust one: by image, by class or by split."""
+        """The error is the largest cluster-robust one: by scene, by class or by split."""
         splits, images = np.nonzero(np.isfinite(differences))
         if not len(images):
             return Delta(0, 100)
         values = differences[splits, images]
         deviations = values - values.mean()
         errors = []
-        for units in (images, self._classes[images], splits):
+        for units in (self._scenes[images], self._classes[images], splits):
             count = len(np.unique(units))
             spread = np.square(np.bincount(units, deviations)).sum() * count / max(count - 1, 1)
             errors.append(np.sqrt(spread) / len(values))
@@ -147,10 +163,12 @@ def _memorised(retrieval: np.ndarray, held_out: np.ndarray) -> bool:
     return len(seen) > 0 and (len(unseen) == 0 or seen.mean() < _MIN_ERROR_RATIO * unseen.mean())
 
 
-def _average_precisions(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Return each point's average precision, as a query for the others of its class."""
-    similarities = points @ points.T
-    np.fill_diagonal(similarities, -np.inf)
-    hits = classes[np.argsort(-similarities, axis=1)[:, :-1]] == classes[:, None]
-    precisions = hits.cumsum(axis=1, dtype=np.float32) / np.arange(1, len(points), dtype=np.float32)
-    return (precisions * hits).sum(axis=1) / hits.sum(axis=1)
+def _average_precisions(points: np.ndarray, classes: np.ndarray, scenes: np.ndarray) -> np.ndarray:
+    """Return each point's average precision, as a query for its class in other scenes, or NaN."""
+    others = scenes != scenes[:, None]
+    order = np.argsort(np.where(others, -points @ points.T, np.inf), axis=1)
+    hits = np.take_along_axis(others & (classes == classes[:, None]), order, axis=1)
+    ranks = np.arange(1, len(points) + 1, dtype=np.float32)
+    precisions = hits.cumsum(axis=1, dtype=np.float32) / ranks
+    with np.errstate(invalid="ignore"):
+        return (precisions * hits).sum(axis=1) / hits.sum(axis=1)

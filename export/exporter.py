@@ -1,6 +1,5 @@
 """From a run folder to a model folder."""
 
-import json
 import logging
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from sptnet.formats.model_folder import (
     ModelFolder,
     checksum,
 )
+from sptnet.formats.stored_examples import origins_file
 from sptnet.inference.session import relative_errors
 from sptnet.training.run_folder import DESCRIPTION, RunFolder
 
@@ -42,16 +42,16 @@ def export(
     require_unused(out)
     stage = stage or source.best_stage
     encoder = source.load_encoder(stage)
-    paths, labels = zip(*source.examples, strict=True)
+    crops, labels = source.crops, [example.label for example in source.examples]
     rows = sampling.for_catalog(labels, source.settings.discovery.memory_size // 2)
-    present = [row for row in rows.tolist() if paths[row].is_file()]
+    present = [row for row in rows.tolist() if crops[row].path.is_file()]
     if not present:
         raise UserError(
-            f"The images that {source.path} was trained on are gone, such as {paths[rows[0]]}. "
+            f"The images that {source.path} was trained on are gone, such as {crops[rows[0]]}. "
             "Put them back, or move them along with the run."
         )
     checked_rows = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
-    checked = [paths[row] for row in checked_rows]
+    checked = [crops[row] for row in checked_rows]
     plain = Variant(fold(encoder))
     error = check_parity(plain.network, encoder, read_pixels(checked, encoder.image_size))
     drift = relative_errors(plain.embed(checked), source.embeddings(stage)[checked_rows])
@@ -64,17 +64,17 @@ def export(
 
     chosen, table = (plain, []) if exact else select_variant(plain, source, stage, rows)
     if chosen is plain:
-        rows, embeddings = np.arange(len(paths)), source.embeddings(stage)
+        rows, embeddings = np.arange(len(crops)), source.embeddings(stage)
     else:
-        embeddings = chosen.embed([paths[row] for row in rows])
+        embeddings = chosen.embed([crops[row] for row in rows])
     start = source.fit_rows(stage, rows, embeddings)
     # Of n rows, `fit` gives the first the key -n and the last -1.
-    origins = {key: str(paths[rows[key]]) for key in start.samples.keys.tolist()}
+    origins = {key: source.examples[rows[key]] for key in start.samples.keys.tolist()}
     files = {
         NETWORK: chosen.network,
         CATALOG: start.catalog.to_bytes(),
         SAMPLES: start.samples.to_bytes(),
-        ORIGINS: json.dumps(origins).encode(),
+        ORIGINS: origins_file(origins),
     }
     half = not exact and fits_half(chosen.weights, read_pixels(checked, chosen.weights.image_size))
     # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.

@@ -28,22 +28,22 @@ def select_variant(
     sample = rows[
         sampling.for_evaluation([every_label[r] for r in rows], unseen[rows], _EVALUATION_IMAGES)
     ]
-    labels = [str(every_label[row]) for row in sample]
-    if not can_evaluate(labels):
+    examples = [run.examples[row] for row in sample]
+    if not can_evaluate(examples):
         log.info(
             "Keeping fp32: to evaluate a faster variant takes %d labelled images, "
-            "of two classes or more",
+            "of two classes or more with several scenes each",
             MIN_IMAGES,
         )
         return exact, []
     rare = sampling.in_rare_classes(every_label)[sample]
     evaluator = VariantEvaluator(
-        run.embeddings(stage)[sample], labels, unseen[sample], rare, run.settings.discovery
+        run.embeddings(stage)[sample], examples, unseen[sample], rare, run.settings.discovery
     )
-    paths = [run.examples[row].path for row in sample]
-    variants = list(faster_variants(exact, [run.examples[row].path for row in rows]))
+    crops = [run.crops[row] for row in sample]
+    variants = list(faster_variants(exact, [run.crops[row] for row in rows]))
     scores = evaluator.evaluate(
-        [variant.embed(paths) for variant in variants],
+        [variant.embed(crops) for variant in variants],
         [variant.weights.image_size for variant in variants],
     )
     # Selection stops at the first failure: a smaller variant that passes after it is noise.

@@ -1,21 +1,19 @@
 """The candidate networks: INT8, at decreasing image sizes."""
 
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError, UserError
-from sptnet.formats.images import Pixels, read_picture, to_pixels
+from sptnet.formats.images import Pixels, to_pixels
 from sptnet.formats.model_folder import INPUT, OUTPUT
 from sptnet.formats.progress import progress
 from sptnet.inference.session import open_network, relative_errors
+from sptnet.training.loading import Crop, map_pictures
 
 from .calibration import calibrate
 from .network import build_network
@@ -37,18 +35,18 @@ class Variant:
         self.name = f"{'INT8' if quantised else 'fp32'}, {weights.image_size} px"
         self.network = build_network(quantised or weights)
         self._session = open_network(self.network)
-        self._embedded: dict[Path, np.ndarray] = {}
+        self._embedded: dict[Crop, np.ndarray] = {}
 
     def run(self, pixels: Pixels) -> np.ndarray:
         return self._session.run([OUTPUT], {INPUT: pixels[None]})[0][0]
 
-    def embed(self, paths: Sequence[Path]) -> np.ndarray:
-        """Embed image files as a stream would, each only once."""
-        if new := [path for path in paths if path not in self._embedded]:
-            with ThreadPoolExecutor(usable_cpus()) as threads:
-                found = progress(threads.map(self._embed_file, new), self.name, len(new))
-                self._embedded.update(zip(new, found, strict=True))
-        embeddings = np.stack([self._embedded[path] for path in paths])
+    def embed(self, crops: Sequence[Crop]) -> np.ndarray:
+        """Embed crops as a stream would, each only once."""
+        size = self.weights.image_size
+        if new := [crop for crop in crops if crop not in self._embedded]:
+            found = _read(lambda picture: self.run(to_pixels(picture, size)), new, size)
+            self._embedded.update(zip(new, progress(found, self.name, len(new)), strict=True))
+        embeddings = np.stack([self._embedded[crop] for crop in crops])
         if not np.isfinite(embeddings).all():
             raise UserError(f"The {self.name} network gives NaN. Export with --exact.")
         return embeddings
@@ -64,15 +62,12 @@ class Variant:
             seconds.append(time.thread_time() - started)
         return 1 / max(float(np.median(seconds)), 1e-6)
 
-    def _embed_file(self, path: Path) -> np.ndarray:
-        return self.run(read_pixels([path], self.weights.image_size)[0])
 
-
-def faster_variants(exact: Variant, paths: Sequence[Path]) -> Iterator[Variant]:
+def faster_variants(exact: Variant, crops: Sequence[Crop]) -> Iterator[Variant]:
     """Yield variants from the slowest to the fastest, calibrated on some of the images."""
     weights, size = exact.weights, exact.weights.image_size
-    chosen = np.random.default_rng(0).permutation(len(paths))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
-    pictures = [_read(paths[row], size) for row in chosen.tolist()]
+    chosen = np.random.default_rng(0).permutation(len(crops))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
+    pictures = list(_read(lambda picture: picture, [crops[row] for row in chosen.tolist()], size))
     pixels = [to_pixels(picture, size) for picture in pictures]
     quantised = _quantised(exact, pixels[_CHECK_IMAGES:], pixels[:_CHECK_IMAGES])
     longest = max(max(picture.size) for picture in pictures)
@@ -94,14 +89,14 @@ def _quantised(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -
     return replace(quantised, blocks=(weights.blocks[0], *quantised.blocks[1:]), integer_patch=None)
 
 
-def read_pixels(paths: Sequence[Path], size: int) -> Pixels:
-    return np.stack([to_pixels(_read(path, size), size) for path in paths])
+def read_pixels(crops: Sequence[Crop], size: int) -> Pixels:
+    return np.stack([*_read(lambda picture: to_pixels(picture, size), crops, size)])
 
 
-def _read(path: Path, size: int) -> Image.Image:
-    try:
-        return read_picture(path, size)
-    except BadImageError as error:
-        raise UserError(
-            f"{path} was trained on, but now: {error}. Put it back, or export with --exact."
-        ) from error
+def _read[T](function: Callable[[Image.Image], T], crops: Sequence[Crop], size: int) -> Iterator[T]:
+    for crop, outcome in zip(crops, map_pictures(function, crops, size), strict=True):
+        if isinstance(outcome, BadImageError):
+            raise UserError(
+                f"{crop} was trained on, but now: {outcome}. Put it back, or export with --exact."
+            )
+        yield outcome

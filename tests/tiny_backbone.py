@@ -1,6 +1,7 @@
 """A tiny ViT with seeded random weights, and drawn images, for tests that train in a second."""
 
 import colorsys
+import csv
 
 import numpy as np
 import timm
@@ -39,6 +40,27 @@ def draw_classes(folder, classes=range(4), count=12, seed=0):
             pixels = (colour + stripes[..., None] + blotches).clip(0, 255).astype(np.uint8)
             Image.fromarray(pixels).save(folder / f"class-{number}" / f"{number}-{index:03}.png")
     return folder
+
+
+def draw_frames(folder, classes=range(4), scenes=24, seed=0):
+    """Write frames/*.jpg and return table.csv. A scene has two frames of two subjects each.
+
+    `classes` are an even number, and come in pairs. Three cameras take turns.
+    """
+    subjects = draw_classes(folder / "subjects", classes, 4 * scenes, seed)
+    (folder / "frames").mkdir()
+    rows = [("path", "label", "camera", "scene", "xmin", "ymin", "xmax", "ymax")]
+    for number in range(2 * scenes):
+        scene, frame, name = number // 2, Image.new("RGB", (800, 400)), f"frames/{number:03}.jpg"
+        for place, box in enumerate([(20, 40, 340, 360), (560, 100, 660, 200)]):
+            kind = classes[scene // 2 % len(classes) ^ place]
+            subject = Image.open(subjects / f"class-{kind}" / f"{kind}-{2 * number + place:03}.png")
+            frame.paste(subject.resize((box[2] - box[0], box[3] - box[1])), box[:2])
+            rows.append((name, f"class-{kind}", f"site-{scene % 3}", f"{seed}-{scene}", *box))
+        frame.save(folder / name)
+    with (folder / "table.csv").open("w", newline="") as table:
+        csv.writer(table).writerows(rows)
+    return folder / "table.csv"
 
 
 def backbone_flags(folder):

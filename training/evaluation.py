@@ -10,24 +10,31 @@ from sptnet.discovery.fit import fit
 from sptnet.discovery.rediscover import rediscover, rediscovery_due
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.scores import correct_answers, score
+from sptnet.formats.datasets import Example
 
 
 def evaluate(
-    catalog: Catalog, samples: Samples, embeddings: np.ndarray, truth: Sequence[str]
+    catalog: Catalog, samples: Samples, embeddings: np.ndarray, examples: Sequence[Example]
 ) -> dict[str, Any]:
-    """Stream the embeddings from a starting catalog, in a shuffled order, and score the labels."""
-    order = np.random.default_rng(0).permutation(len(truth))
-    embeddings, true = embeddings[order], [truth[row] for row in order.tolist()]
-    labelled = samples.take(samples.pinned)
-    known = {info.name for info in catalog.classes if info.known}
-    # Novelty is measured against the known classes alone, without the discovered ones.
-    known_only = fit(labelled.embeddings, catalog.names(labelled.class_ids), catalog.settings)
-    novelty = known_only.catalog.assign(embeddings).novelty
-    answers = stream_labels(catalog, samples, embeddings)
-    return measure(true, answers, known, novelty)
+    """Stream labelled examples from a starting catalog, in a shuffled order, and score them."""
+    order = np.random.default_rng(0).permutation(len(examples))
+    embeddings, examples = embeddings[order], [examples[row] for row in order.tolist()]
+    known, novelty = {info.name for info in catalog.classes if info.known}, np.zeros(len(examples))
+    if known:  # Novelty is measured against the known classes alone, without the discovered ones.
+        novelty = _known_only(catalog, samples.take(samples.pinned)).assign(embeddings).novelty
+    answers = stream_labels(catalog, samples, embeddings, examples)
+    truth = [str(example.label) for example in examples]
+    return measure(truth, answers, known, novelty)
 
 
-def stream_labels(catalog: Catalog, start: Samples, embeddings: np.ndarray) -> list[str | None]:
+def _known_only(catalog: Catalog, labelled: Samples) -> Catalog:
+    names = catalog.names(labelled.class_ids)
+    return fit(labelled.embeddings, names, catalog.settings).catalog
+
+
+def stream_labels(
+    catalog: Catalog, start: Samples, embeddings: np.ndarray, examples: Sequence[Example]
+) -> list[str | None]:
     """Answer and re-discover as a folder stream does, and return the final labels.
 
     Nothing is evicted. The stream's own memory is FAISS, which cannot share a process with torch.

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import batched
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from sptnet.formats.progress import progress
 
 from .cache import Cache
 from .encoder import Encoder
-from .loading import decoded, digests
+from .loading import Crop, decoded, digests
 from .machine import autocast
 from .scratch import TokenStore, pack_tokens
 
@@ -31,28 +30,28 @@ _TOKENS = " tokens"
 
 @dataclass
 class ImageFiles:
-    """Files, with a hash of each one's content, or the reason why it is left out."""
+    """Crops, with a key for each one's pixels, or the reason why it is left out."""
 
-    paths: list[Path]
+    crops: list[Crop]
     digests: dict[int, str] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for row, digest in enumerate(progress(digests(self.paths), "Reading", len(self.paths))):
+        for row, digest in enumerate(progress(digests(self.crops), "Reading", len(self.crops))):
             if isinstance(digest, BadImageError):
                 self.leave_out(row, digest)
             else:
                 self.digests[row] = digest
 
     def leave_out(self, row: int, error: BadImageError) -> None:
-        log.warning("Left out %s: %s", self.paths[row], error)
+        log.warning("Left out %s: %s", self.crops[row], error)
         self.unreadable[row] = str(error)
         self.digests.pop(row, None)
 
 
 @dataclass(frozen=True)
 class FeatureExtractor:
-    """Runs the encoder's current weights. Cache keys are hashes of the weights and the file.
+    """Runs the encoder's current weights. Cache keys hash the weights, the file and the boxes.
 
     An image's output is its final CLS token (dim,) and its summary, concatenated, in float32.
     A cache entry is that output, followed by the packed tokens if a `TokenStore` needs them.
@@ -103,8 +102,8 @@ class FeatureExtractor:
     def _decode(
         self, images: ImageFiles, rows: dict[str, list[int]]
     ) -> Iterator[tuple[str, Pixels]]:
-        paths = (images.paths[same[0]] for same in rows.values())
-        for key, picture in zip(rows, decoded(paths, self.encoder.image_size), strict=True):
+        crops = (images.crops[same[0]] for same in rows.values())
+        for key, picture in zip(rows, decoded(crops, self.encoder.image_size), strict=True):
             if isinstance(picture, BadImageError):
                 for row in rows[key]:
                     images.leave_out(row, picture)

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from sptnet.discovery.fit import fit
 from sptnet.formats.datasets import Example, list_examples
 
 from .backbone import load_encoder
 from .cache import Cache
 from .encoder import Encoder
 from .features import FeatureExtractor, ImageFiles
+from .fitting import fit_examples
+from .loading import crops_of
 from .machine import native_precision
 from .scratch import TokenStore
 from .settings import TrainSettings
@@ -55,14 +56,15 @@ class TrainerFactory:
     ) -> Self:
         """Sample two batches of the examples, and hide every other label."""
         order = np.random.default_rng(settings.seed).permutation(len(examples))
-        chosen = [examples[row] for row in order[: 2 * settings.batch_size].tolist()]
-        encoder, images = load_encoder(settings), ImageFiles([path for path, _ in chosen])
+        sample, crops = order[: 2 * settings.batch_size].tolist(), crops_of(examples)
+        chosen = [examples[row] for row in sample]
+        encoder, images = load_encoder(settings), ImageFiles([crops[row] for row in sample])
         features = FeatureExtractor(encoder.to(device), native_precision(device), Cache(folder, 0))
         found = features.outputs(images, list(images.digests))
         rows = sorted(found)
         labels = [None if index % 2 else chosen[row].label for index, row in enumerate(rows)]
         embeddings = encoder.embeddings(found[row] for row in rows).numpy()
-        start = fit(embeddings, labels, settings.discovery)
+        start = fit_examples(embeddings, [chosen[row] for row in rows], labels, settings.discovery)
         data = TrainingSet.build(embeddings, labels, start, np.arange(len(rows)), settings)
         return cls(encoder.cpu(), images, rows, data, settings, folder)
 
@@ -75,7 +77,7 @@ class TrainerFactory:
             views: Views = CachedViews(store, rows)
             schedule = Schedule(1000, settings.last_block.rate)
         else:
-            views = AugmentedViews(encoder, [self.images.paths[row] for row in rows], folder)
+            views = AugmentedViews(encoder, [self.images.crops[row] for row in rows], folder)
             schedule = Schedule(
                 1000, settings.alternation.rate, settings.alternation.prompt_rate, 1
             )

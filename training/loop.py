@@ -5,16 +5,18 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from safetensors.torch import load, save
 from torch import Tensor
 
+from sptnet.formats.datasets import Example
 from sptnet.formats.progress import progress
+from sptnet.formats.stored_examples import from_record, to_record
 
 from .backbone import build_vit
 from .distributed import Ranks
 from .encoder import Encoder
+from .loading import crops_of
 from .machine import Machine
 from .run_folder import LAST_BLOCK
 from .settings import TrainSettings
@@ -61,11 +63,12 @@ def run_steps(
 def broadcast_stage(
     ranks: Ranks,
     stage: str,
-    paths: Sequence[Path],
+    examples: Sequence[Example],
+    rows: Sequence[int],
     settings: TrainSettings,
     parts: dict[str, dict[str, Tensor]],
 ) -> None:
-    """Send a stage to the other ranks. `parts` are the state dicts that `follow` loads."""
+    """Send a stage that trains on `rows` to the other ranks. `follow` loads the state `parts`."""
     if ranks.count == 1:
         return
     tensors = {
@@ -73,7 +76,8 @@ def broadcast_stage(
         for part, table in parts.items()
         for name, tensor in table.items()
     }
-    ranks.broadcast(json.dumps([stage, list(map(str, paths)), asdict(settings)]).encode())
+    records = [to_record(example) for example in examples]
+    ranks.broadcast(json.dumps([stage, records, rows, asdict(settings)]).encode())
     ranks.broadcast(save(tensors))
 
 
@@ -82,13 +86,14 @@ def follow(machine: Machine) -> None:
     ranks = machine.ranks
     machine.cache_folder.mkdir(parents=True, exist_ok=True)
     while message := ranks.broadcast():
-        stage, paths, saved = json.loads(message)
+        stage, records, rows, saved = json.loads(message)
+        crops = crops_of([from_record(record) for record in records])
         settings, tensors = TrainSettings.from_dict(saved), load(ranks.broadcast())
         encoder = Encoder(build_vit(settings.backbone, settings.image_size), settings.prompts)
         encoder.to(machine.device).load_state_dict(strip_prefix("encoder", tensors))
-        views = AugmentedViews(encoder, list(map(Path, paths)), machine.cache_folder)
+        views = AugmentedViews(encoder, [crops[row] for row in rows], machine.cache_folder)
         data = TrainingSet(**strip_prefix("training_set", tensors))
-        schedule = stage_schedule(stage, len(paths), settings)
+        schedule = stage_schedule(stage, len(rows), settings)
         trainer = Trainer(encoder, views, data, schedule, settings, ranks)
         trainer.restore(strip_prefix("trainer", tensors))
         run_steps(trainer, stage)

@@ -10,22 +10,23 @@ from pathlib import Path
 
 import numpy as np
 
-from sptnet.formats.datasets import Example, list_examples
+from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
-from sptnet.formats.files import list_images
 from sptnet.formats.locations import LOCATION, location_of
 
 from .backbone import load_encoder
 from .cache import Cache
 from .encoder import Encoder
 from .features import FeatureExtractor, ImageFiles
+from .loading import Crop, crops_of
 from .machine import Machine, native_precision
 from .report.labels import write_labels
 from .report.page import write_report
-from .run_folder import FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder, checksums
-from .run_writer import RunWriter, check_resumable, open_writer
+from .run_folder import DOWNLOADS, FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder, checksums
+from .run_writer import RunWriter, check_resumable, open_writer, require_free_or_run
 from .settings import TrainSettings
-from .stage_runner import StageRunner
+from .sources import Source, SourceReader
+from .stage_runner import MIN_JUDGED_CLASSES, StageRunner
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +38,19 @@ _STAGES = {
 
 
 def train(
-    labelled: Path,
-    unlabelled: Path | None,
+    labelled: Source | None,
+    unlabelled: Source | None,
     out: Path,
     settings: TrainSettings,
     machine: Machine | None = None,
+    reader: SourceReader = SourceReader(),  # noqa: B008 (it is frozen)
 ) -> RunFolder:
-    """Train on a folder of class folders or a CSV, and on a folder of images without labels."""
-    examples = list_examples(labelled)
-    if unlabelled:
-        if not (others := list_images(unlabelled)):
-            raise UserError(f"{unlabelled} holds no images.")
-        labelled_files = {path.absolute() for path, _ in examples}
-        examples += [Example(p, None) for p in others if p.absolute() not in labelled_files]
-    for source in filter(None, (labelled, unlabelled)):
-        if out.resolve().is_relative_to(source.resolve()):
+    """Train on labelled images, on unlabelled ones, or on both."""
+    for source in (labelled, unlabelled):
+        if isinstance(source, Path) and out.resolve().is_relative_to(source.resolve()):
             raise UserError(f"{out} lies among the images in {source}. Choose a place outside.")
+    require_free_or_run(out)  # Before anything is downloaded into it.
+    examples = reader.training_examples(labelled, unlabelled, out / DOWNLOADS)
     return train_examples(examples, out, settings, machine=machine)
 
 
@@ -70,14 +68,15 @@ def train_examples(
     `priors` are class frequencies, by name. An `encoder` takes the place of `settings.weights`.
     """
     machine = machine or Machine()
-    settings = _resolved(settings, machine)
+    settings = _resolved(settings, machine, len({e.label for e in examples} - {None}))
     stored = check_resumable(out, settings) or {}
     encoder = encoder or load_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
-    examples = [Example(path.absolute(), label) for path, label in examples]
-    images = ImageFiles([path for path, _ in examples])
+    examples = [replace(example, path=example.path.absolute()) for example in examples]
+    images = ImageFiles(crops_of(examples))
     listing: list[tuple] = [
-        (str(p), label, images.digests.get(row)) for row, (p, label) in enumerate(examples)
+        (str(e.path), e.label, images.digests.get(row), *_grouping(e))
+        for row, e in enumerate(examples)
     ]
     if stored.get("images") != _digest(listing):  # Release 0.1.0 hashed the paths too.
         listing = [entry[1:] for entry in listing]
@@ -107,16 +106,20 @@ def train_examples(
 
 
 def embed_with_stage(
-    run: RunFolder, stage: str, paths: list[Path], machine: Machine
+    run: RunFolder, stage: str, crops: list[Crop], machine: Machine
 ) -> dict[int, np.ndarray]:
-    """Return the embedding of each readable file, by its index in `paths`."""
-    encoder, images = run.load_encoder(stage).to(machine.device), ImageFiles(paths)
+    """Return the embedding of each readable crop, by its index in `crops`."""
+    encoder, images = run.load_encoder(stage).to(machine.device), ImageFiles(crops)
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
         features = FeatureExtractor(encoder, native_precision(machine.device), cache)
         found = features.outputs(images, list(images.digests))
     if not found:
         return {}
     return dict(zip(found, encoder.embeddings(found.values()).numpy(), strict=True))
+
+
+def _grouping(example: Example) -> tuple[str | None, ...]:
+    return (example.camera, example.scene) if example.camera or example.scene else ()
 
 
 def _digest(listing: list[tuple]) -> str:
@@ -134,7 +137,9 @@ def _write_outputs(run: RunFolder, writer: RunWriter) -> None:
     log.info("The best stage is %s. See %s", run.best_stage, run.path / REPORT)
 
 
-def _resolved(settings: TrainSettings, machine: Machine) -> TrainSettings:
+def _resolved(settings: TrainSettings, machine: Machine, classes: int) -> TrainSettings:
+    if settings.preset == "auto" and classes < MIN_JUDGED_CLASSES:
+        settings = replace(settings, preset="frozen")
     if settings.preset == "auto":
         settings = replace(settings, preset="full" if machine.device.type == "cuda" else "fast")
     if settings.precision == "auto":

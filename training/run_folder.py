@@ -12,18 +12,21 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from sptnet.discovery.fit import Fit, fit
+from sptnet.discovery.fit import Fit
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description
 from sptnet.formats.locations import LOCATION, Locator
 from sptnet.formats.model_folder import checksum
+from sptnet.formats.stored_examples import from_record
 
 from .backbone import build_vit
 from .encoder import Encoder
+from .fitting import fit_examples
+from .loading import Crop, crops_of
 from .settings import TrainSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no boxes, cameras or scenes.
 DESCRIPTION = "run.json"
 EXAMPLES = "examples.json"
 BACKBONE = "backbone.safetensors"
@@ -31,6 +34,7 @@ EMBEDDINGS = "embeddings"
 LEFT_OUT = "left-out.json"
 REPORT = "report.html"
 LABELS = "labels.csv"
+DOWNLOADS = "linked-images"
 FROZEN = "frozen"
 LAST_BLOCK = "last_block"
 PROMPTS = "prompts"
@@ -74,6 +78,7 @@ class RunFolder:
     best_stage: str
     priors: dict[str, float]  # Class frequencies by name, if any were given.
     scores: dict[str, dict[str, float | None]]  # By stage: what `Holdout.score` returned.
+    cross_validation: dict[str, dict[str, Any]]  # For "scenes" and "cameras", where given.
     locate: Locator
 
     @classmethod
@@ -97,14 +102,19 @@ class RunFolder:
             stages = tuple(fields["stages"])
             best, priors, scores = fields["best_stage"], fields["priors"], fields["scores"]
             locate = Locator(path, fields.get(LOCATION))
-            return cls(path, settings, stages, best, priors, scores, locate)
+            folded = fields.get("cross_validation", {})
+            return cls(path, settings, stages, best, priors, scores, folded, locate)
         except (KeyError, TypeError) as error:
             raise _damaged(path / DESCRIPTION) from error
 
     @cached_property
     def examples(self) -> list[Example]:
-        """The readable images, with absolute paths."""
-        return [Example(self.locate(row["path"]), row["label"]) for row in self._rows]
+        """The readable examples, with absolute paths."""
+        return [from_record(row, self.locate) for row in self._rows]
+
+    @cached_property
+    def crops(self) -> list[Crop]:
+        return crops_of(self.examples)
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -113,7 +123,7 @@ class RunFolder:
 
     @cached_property
     def left_out(self) -> list[dict]:
-        """The files that could not be read: the path, label and reason of each."""
+        """The examples that could not be read: the record of each, with a `reason`."""
         return read_table(self.path / LEFT_OUT)
 
     def load_backbone(self) -> Encoder:
@@ -154,9 +164,11 @@ class RunFolder:
         return self.fit_rows(stage, np.arange(len(self.examples)), self.embeddings(stage))
 
     def fit_rows(self, stage: str, rows: np.ndarray, embeddings: np.ndarray) -> Fit:
-        labels = [self.examples[row].label for row in rows]
+        examples = [self.examples[row] for row in rows]
+        labels = [example.label for example in examples]
         held_out = None if stage == FROZEN else self.held_out[rows]
-        return with_priors(fit(embeddings, labels, self.settings.discovery, held_out), self.priors)
+        found = fit_examples(embeddings, examples, labels, self.settings.discovery, held_out)
+        return with_priors(found, self.priors)
 
     @cached_property
     def _rows(self) -> list[dict]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description, require_unused, write_description
 
-from .run_folder import DESCRIPTION, FORMAT_VERSION
+from .run_folder import DESCRIPTION, DOWNLOADS, FORMAT_VERSION
 from .settings import TrainSettings
 
 _LOCK = ".lock"
@@ -48,11 +48,18 @@ class RunWriter:
         partial.replace(self.folder / name)
 
 
+def require_free_or_run(folder: Path) -> None:
+    own = {_LOCK, _PARTIAL, DOWNLOADS}
+    if not (folder / DESCRIPTION).is_file() and (
+        not folder.is_dir() or {path.name for path in folder.iterdir()} - own
+    ):
+        require_unused(folder)
+
+
 def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | None:
     """Return the description of a run with these settings, or None if `folder` is free."""
+    require_free_or_run(folder)
     if not (folder / DESCRIPTION).is_file():
-        if not folder.is_dir() or {path.name for path in folder.iterdir()} - {_LOCK, _PARTIAL}:
-            require_unused(folder)
         return None
     fields = read_description(folder / DESCRIPTION, FORMAT_VERSION, "run folder")
     if fields.get("done") == []:  # No pass finished, so starting over loses nothing.

@@ -14,14 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sptnet.discovery.fit import Fit, fit
+from sptnet.discovery.fit import Fit
 from sptnet.discovery.vectors import rank_in_group
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
+from sptnet.formats.groups import split_groups
+from sptnet.formats.stored_examples import to_record
 
 from . import run_folder
 from .distributed import Ranks
 from .features import FeatureExtractor, ImageFiles
+from .fitting import fit_examples
 from .loop import broadcast_stage, run_steps, stage_schedule
 from .machine import Machine
 from .neighbours import Neighbours
@@ -31,16 +34,18 @@ from .scratch import TokenStore
 from .settings import TrainSettings
 from .trainer import Trainer
 from .training_set import TrainingSet
-from .validation import Holdout, split_held_out
+from .validation import Holdout, cross_validate, join_groups, split_held_out
 from .views import AugmentedViews, CachedViews, Views
 
 log = logging.getLogger(__name__)
 
+# The recall of a single class would favour a stage that calls everything by its name.
+MIN_JUDGED_CLASSES = 2
 _OUTPUTS = "frozen-outputs.safetensors"
 
 
 class StageRunner:
-    """A "row" numbers all listed files, and an "index" only the readable ones."""
+    """A "row" numbers all listed examples, and an "index" only the readable ones."""
 
     def __init__(
         self,
@@ -63,13 +68,16 @@ class StageRunner:
         self._write_examples()
         best = stages[-1]
         if self._settings.judge:
+            self._cross_validate()
             scores = {FROZEN: self._validate(FROZEN)}
             for stage in stages[1:]:
                 self._run_pass(f"trial-{stage}", stage, self._holdout.train_labels)
                 scores[stage] = self._validate(stage)
-            if scores[FROZEN] is None and len(stages) > 1:
-                log.warning("There are too few labelled images to show that training helps")
             best = max(stages, key=lambda stage: scores[stage] or 0)  # A tie goes to the first.
+            if scores[FROZEN] is None or len({*self._labels} - {None}) < MIN_JUDGED_CLASSES:
+                best = FROZEN
+                if len(stages) > 1:
+                    log.warning("There are too few labels to show that training helps")
         self._load(FROZEN)
         for stage in stages[1 : stages.index(best) + 1]:
             self._run_pass(f"final-{stage}", stage, self._labels)
@@ -108,42 +116,60 @@ class StageRunner:
                 log.info("Stage %s recalls %.1f%% of the held-out images", stage, score["all"])
         return self._writer.fields["scores"][stage]["all"]
 
+    def _cross_validate(self) -> None:
+        """Score the frozen embeddings on scenes and on cameras that were not labelled."""
+        if "cross_validation" in self._writer.fields:
+            return
+        examples, settings, groupings, scores = self._readable, self._settings, {}, {}
+        if any(example.scene or example.camera for example in examples):
+            groupings["scenes"] = self._groups
+        if any(example.camera for example in examples):
+            # Two cameras that share a scene go together.
+            groupings["cameras"] = join_groups(split_groups(examples, by_camera=True), self._scenes)
+        for kind, groups in groupings.items():
+            if score := cross_validate(
+                self._embeddings, examples, groups, settings.discovery, settings.seed
+            ):
+                scores[kind] = score
+                message = "On new %s, recall is %.1f%% of the images, and %.1f%% in the mean class"
+                log.info(message, kind, score["micro"], score["macro"])
+        self._writer.update(cross_validation=scores)
+
     def _embed_frozen(self) -> Tensor:
         images, settings = self._images, self._settings
         self._writer.write_tensors(run_folder.BACKBONE, self._encoder.state_dict())
         if settings.preset != "frozen" and settings.last_block.cached:
             self._store = self._new_store()
         found = self._features.outputs(images, list(images.digests), self._store)
-        lost = {label for _, label in self._examples} - {self._examples[r].label for r in found}
-        if not any(self._examples[row].label for row in found):
-            raise UserError("None of the labelled images can be read.")
-        if names := sorted(filter(None, lost)):
+        listed = {example.label for example in self._examples}
+        readable = {self._examples[row].label for row in found}
+        if not found or (any(listed) and not any(readable)):
+            raise UserError(f"None of the {'labelled ' * any(listed)}images can be read.")
+        if names := sorted(filter(None, listed - readable)):
             log.warning("These classes have no readable image: %s", ", ".join(names))
         left_out = [
-            {
-                "row": row,
-                "path": str(images.paths[row]),
-                "label": self._examples[row].label,
-                "reason": reason,
-            }
+            {"row": row, **to_record(self._examples[row]), "reason": reason}
             for row, reason in sorted(images.unreadable.items())
         ]
         self._writer.write(run_folder.LEFT_OUT, json.dumps(left_out).encode())
         outputs = [found[row] for row in self._rows]
         if settings.preset != "frozen":
             self._writer.write_tensors(_OUTPUTS, {"outputs": torch.stack(outputs)})
-        return self._encoder.embeddings(outputs)
+        embeddings = self._encoder.embeddings(outputs)
+        if not any(listed):  # If no class is found, fail while the folder is free for another try.
+            fit_examples(embeddings.numpy(), self._readable, self._labels, settings.discovery)
+        return embeddings
 
     def _write_examples(self) -> None:
         table = [
-            {"path": str(self._examples[row].path), "label": label, "held_out": bool(out)}
-            for row, label, out in zip(self._rows, self._labels, self._held_out[0], strict=True)
+            {**to_record(example), "held_out": bool(out)}
+            for example, out in zip(self._readable, self._held_out[0], strict=True)
         ]
         self._writer.write(run_folder.EXAMPLES, json.dumps(table).encode())
 
     def _train(self, stage: str, labels: Sequence[str | None], checkpoint: Path) -> Tensor:
         settings, writer, encoder = self._settings, self._writer, self._encoder
-        indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & ~self._held_out[0])
+        indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & self._trainable)
         if not len(indices):
             raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
         if stage == LAST_BLOCK:
@@ -152,7 +178,7 @@ class StageRunner:
             self._embeddings, labels, self._discover(labels), indices, settings
         )
         rows = [self._rows[index] for index in indices]
-        paths = [self._images.paths[row] for row in rows]
+        crops = [self._images.crops[row] for row in rows]
         stored = sorted(set(self._rows) & set(self._scratch_rows))
         views: Views
         if stage == LAST_BLOCK and settings.last_block.cached:
@@ -162,7 +188,7 @@ class StageRunner:
             views, ranks = CachedViews(self._store, rows), Ranks()
         else:
             self._store = None
-            views, ranks = AugmentedViews(encoder, paths, writer.folder), self._machine.ranks
+            views, ranks = AugmentedViews(encoder, crops, writer.folder), self._machine.ranks
         if stage == PROMPTS:
             encoder.prompts.initialise(settings.prompts.start_noise, settings.seed)
         schedule = stage_schedule(stage, len(rows), settings)
@@ -175,7 +201,7 @@ class StageRunner:
             "training_set": vars(data),
             "trainer": trainer.state(),
         }
-        broadcast_stage(ranks, stage, paths, settings, parts)
+        broadcast_stage(ranks, stage, self._examples, rows, settings, parts)
         write = partial(writer.write_tensors, checkpoint.name)
         run_steps(trainer, f"Training {stage}", write, self._machine.checkpoint_seconds)
         history = {"curves": trainer.curves, "prior": trainer.prior}
@@ -189,7 +215,7 @@ class StageRunner:
     def _fit_cues(self, labels: Sequence[str | None]) -> None:
         if not (width := self._settings.model.cues):
             return
-        encoder, seen = self._encoder, ~self._held_out[0]
+        encoder, seen = self._encoder, self._trainable
         outputs = read_tensors(self._writer.folder / _OUTPUTS)["outputs"]
         cls, summaries = np.split(outputs.numpy()[seen], [encoder.vit.embed_dim], axis=1)
         encoder.cues.fit(cls, summaries, self._discover(labels).class_ids[seen], width)
@@ -198,7 +224,7 @@ class StageRunner:
     def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
         found = self._features.outputs(self._images, rows, store)
         if gone := [row for row in rows if row not in found]:
-            raise UserError(f"{self._images.paths[gone[0]]} changed during the run.")
+            raise UserError(f"{self._images.crops[gone[0]]} changed during the run.")
         return found
 
     def _new_store(self) -> TokenStore:
@@ -206,15 +232,15 @@ class StageRunner:
         return TokenStore(self._scratch_rows, self._encoder, self._settings.precision, folder)
 
     def _discover(self, labels: Sequence[str | None]) -> Fit:
-        found = fit(self._embeddings, labels, self._settings.discovery)
+        found = fit_examples(self._embeddings, self._readable, labels, self._settings.discovery)
         return run_folder.with_priors(found, self._writer.fields["priors"])
 
     @cached_property
     def _scratch_rows(self) -> list[int]:
         """The rows that fit in scratch space, balanced over unlabelled, labelled and classes."""
         random = np.random.default_rng(self._settings.seed)
-        names = np.unique([label or "" for _, label in self._examples], return_inverse=True)[1]
-        labelled = np.array([label is not None for _, label in self._examples])
+        names = np.unique([e.label or "" for e in self._examples], return_inverse=True)[1]
+        labelled = np.array([example.label is not None for example in self._examples])
         in_class = rank_in_group(names, random.random(len(names)))
         order = np.argsort(rank_in_group(labelled.astype(int), in_class), kind="stable")
         token_bytes = 2 * self._encoder.token_count * self._encoder.vit.embed_dim
@@ -228,16 +254,34 @@ class StageRunner:
         return sorted(set(range(len(self._examples))) - {entry["row"] for entry in left_out})
 
     @cached_property
+    def _readable(self) -> list[Example]:
+        return [self._examples[row] for row in self._rows]
+
+    @cached_property
     def _labels(self) -> list[str | None]:
-        return [self._examples[row].label for row in self._rows]
+        return [example.label for example in self._readable]
+
+    @cached_property
+    def _scenes(self) -> np.ndarray:
+        return split_groups(self._readable)
+
+    @cached_property
+    def _groups(self) -> np.ndarray:
+        """What a split keeps together: a scene, an image's boxes, and near-duplicates."""
+        frozen = read_tensors(run_folder.stage_file(self._writer.folder, FROZEN))[EMBEDDINGS]
+        duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
+        return join_groups(duplicates, self._scenes)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Masks of the images that no pass trains on, and of the trial's hidden classes."""
-        frozen = read_tensors(run_folder.stage_file(self._writer.folder, FROZEN))[EMBEDDINGS]
-        duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
-        return split_held_out(self._labels, duplicates, self._settings.seed)
+        """Masks of the labelled images that no pass trains on, and of the hidden classes."""
+        return split_held_out(self._labels, self._groups, self._settings.seed)
+
+    @cached_property
+    def _trainable(self) -> np.ndarray:
+        """The unlabelled images of a held-out scene are not trained on either."""
+        return ~np.isin(self._scenes, self._scenes[self._held_out[0]])
 
     @cached_property
     def _holdout(self) -> Holdout:
-        return Holdout(self._labels, np.logical_or(*self._held_out))
+        return Holdout.without_leaks(self._labels, np.logical_or(*self._held_out), self._groups)

@@ -13,7 +13,7 @@ from sptnet.formats.progress import progress
 
 from .encoder import Encoder
 from .last_block import standardise
-from .loading import decoded
+from .loading import Crop, decoded
 from .scratch import TokenStore, scratch_bytes, take_rows, to_device
 from .settings import ViewSettings
 
@@ -50,7 +50,7 @@ type Views = Callable[[ViewParams], tuple[Tensor, Tensor]]
 
 
 class CachedViews:
-    """Stored tokens of whole frames without prompts. The earlier blocks do not run."""
+    """Stored tokens without augmentation or prompts. The earlier blocks do not run."""
 
     def __init__(self, store: TokenStore, rows: Sequence[int]) -> None:
         self._store = store
@@ -63,13 +63,13 @@ class CachedViews:
 class AugmentedViews:
     """Random crops and flips, made on the device and run through the earlier blocks."""
 
-    def __init__(self, encoder: Encoder, paths: Sequence[Path], folder: Path) -> None:
+    def __init__(self, encoder: Encoder, images: Sequence[Crop], folder: Path) -> None:
         self._encoder, self._device = encoder, encoder.mean.device
         size = encoder.image_size
-        self._pixels = scratch_bytes((len(paths), size, size, 3), folder, self._device)
-        for index, picture in enumerate(progress(decoded(paths, size), "Decoding", len(paths))):
+        self._pixels = scratch_bytes((len(images), size, size, 3), folder, self._device)
+        for index, picture in enumerate(progress(decoded(images, size), "Decoding", len(images))):
             if isinstance(picture, BadImageError):
-                raise UserError(f"{paths[index]} changed during the run: {picture}")
+                raise UserError(f"{images[index]} changed during the run: {picture}")
             self._pixels[index] = torch.tensor(picture)
         # All blocks share the code compiled for one, which takes seconds rather than minutes.
         on_gpu = self._device.type == "cuda"

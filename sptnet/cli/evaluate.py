@@ -2,11 +2,22 @@
 
 import json
 import logging
+import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from sptnet.cli.sources import (
+    AllowLinks,
+    CameraFrom,
+    MinConfidence,
+    SceneGap,
+    source,
+    source_reader,
+)
 from sptnet.cli.train import CacheFolder, CacheGigabytes
 from sptnet.formats.errors import UserError
 from sptnet.inference.devices import Device
@@ -15,14 +26,19 @@ if TYPE_CHECKING:
     import numpy as np
 
     from sptnet.formats.model_folder import ModelFolder
+    from sptnet.training.loading import Crop
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
     subject: Annotated[Path, Argument(metavar="RUN_OR_MODEL", help="A run or a model folder.")],
-    truth: Annotated[Path, Argument(help="A folder of class folders, or a CSV. See `split`.")],
+    truth: Annotated[str, Argument(help="Labelled images, as `train` takes them. See `split`.")],
     stage: Annotated[str | None, Option(help="A run's stage. [default: its best]")] = None,
+    camera_from: CameraFrom = None,
+    scene_gap: SceneGap = None,
+    min_confidence: MinConfidence = None,
+    allow_links: AllowLinks = None,
     device: Device = Device.AUTO,
     cache: CacheFolder = None,
     cache_gigabytes: CacheGigabytes = 5,
@@ -32,66 +48,89 @@ def evaluate(
 
     from sptnet.discovery.samples import Samples
     from sptnet.formats import model_folder
-    from sptnet.formats.datasets import list_examples
     from sptnet.training import evaluation
+    from sptnet.training.loading import crops_of
 
-    examples = [(path, label) for path, label in list_examples(truth) if label]
-    paths = [path for path, _ in examples]
     if (subject / model_folder.DESCRIPTION).is_file():
         from sptnet.inference.recognizer import starting_catalog
 
         if stage:
             raise UserError(f"{subject} is a model, which holds one stage. Leave out --stage.")
         model = model_folder.ModelFolder.open(subject)
-        catalog = starting_catalog(model)
+        stage, catalog = model.about["stage"], starting_catalog(model)
         samples = Samples.from_bytes(model.verified(model_folder.SAMPLES).read_bytes())
-        stage, found = model.about["stage"], _embed_with_model(model, paths, device)
+        embed = partial(_embed_with_model, model, device=device)
     else:
         from sptnet.training.machine import Machine
         from sptnet.training.run import embed_with_stage
         from sptnet.training.run_folder import RunFolder
 
-        run = RunFolder.open(subject)
+        run, machine = RunFolder.open(subject), Machine.choose(device, cache, cache_gigabytes)
         stage = stage or run.best_stage
-        found = embed_with_stage(run, stage, paths, Machine.choose(device, cache, cache_gigabytes))
         start = run.fit(stage)
         catalog, samples = start.catalog, start.samples
+        embed = partial(embed_with_stage, run, stage, machine=machine)
+    reader = source_reader(camera_from, scene_gap, min_confidence, allow_links)
+    with tempfile.TemporaryDirectory() as downloads:
+        listed = reader.examples(source(truth), Path(downloads))
+        examples = [example for example in listed if example.label]
+        found = embed([crop for crop, e in zip(crops_of(listed), listed, strict=True) if e.label])
     if not found:
         raise UserError(f"None of the images in {truth} can be read.")
-    labels = [examples[row][1] for row in sorted(found)]
-    embeddings = np.stack([found[row] for row in sorted(found)])
-    scores = evaluation.evaluate(catalog, samples, embeddings, labels)
-    result = {"stage": stage, "unreadable": len(paths) - len(found), **scores}
+    rows = sorted(found)
+    embeddings = np.stack([found[row] for row in rows])
+    scores = evaluation.evaluate(catalog, samples, embeddings, [examples[row] for row in rows])
+    result = {"stage": stage, "unreadable": len(examples) - len(found), **scores}
     rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 1))
     print(json.dumps(rounded, indent=2))
 
 
 def _embed_with_model(
-    model: ModelFolder, paths: list[Path], device: Device
+    model: ModelFolder, crops: list[Crop], device: Device
 ) -> dict[int, np.ndarray]:
+    from PIL import Image
+
+    from sptnet.formats.errors import BadImageError
     from sptnet.formats.progress import progress
     from sptnet.inference.embedder import Embedder
+    from sptnet.training.loading import decoded
 
-    found = {}
-    with Embedder(model, device) as embedder:
-        for row, outcome in enumerate(progress(embedder.embed(paths), "Embedding", len(paths))):
-            if outcome.embedding is None:
-                log.warning("Left out %s: %s", paths[row], outcome.reason)
+    rows, found = [], {}
+
+    def pictures() -> Iterator[Image.Image]:
+        for row, pixels in enumerate(decoded(crops, model.image_size)):
+            if isinstance(pixels, BadImageError):
+                log.warning("Left out %s: %s", crops[row], pixels)
             else:
-                found[row] = outcome.embedding
+                rows.append(row)
+                yield Image.fromarray(pixels)
+
+    with Embedder(model, device) as embedder:
+        for index, outcome in enumerate(
+            progress(embedder.embed(pictures()), "Embedding", len(crops))
+        ):
+            if outcome.embedding is None:
+                log.warning("Left out %s: %s", crops[rows[index]], outcome.reason)
+            else:
+                found[rows[index]] = outcome.embedding
     return found
 
 
 def split(
-    images: Annotated[Path, Argument(help="A folder of class folders, or a CSV.")],
-    out: Annotated[Path, Option(help="Gets labelled.csv, unlabelled/ and truth.csv.")],
+    images: Annotated[str, Argument(help="Labelled images, as `train` takes them.")],
+    out: Annotated[Path, Option(help="Gets labelled.csv, unlabelled.csv and truth.csv.")],
     rho: Annotated[
         float | None,
         Option(help="Unlabelled images of known classes for each one of a new class."),
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
+    camera_from: CameraFrom = None,
+    scene_gap: SceneGap = None,
+    min_confidence: MinConfidence = None,
+    allow_links: AllowLinks = None,
 ) -> None:
     """Make the SPTNet paper's split for `evaluate`, or with --rho the long-tail paper's."""
     from sptnet.training.splits import write_split
 
-    write_split(images, out, seed, rho)
+    reader = source_reader(camera_from, scene_gap, min_confidence, allow_links)
+    write_split(source(images), out, seed, rho, reader)

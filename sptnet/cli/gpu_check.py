@@ -13,7 +13,7 @@ from sptnet.inference.devices import Device
 
 
 def gpu_check(
-    images: Annotated[Path, Argument(help="A folder of class folders, or a CSV.")],
+    images: Annotated[Path, Argument(help="A folder of class folders, or a table.")],
     weights: Weights = None,
     backbone: Backbone = None,
     image_size: ImageSize = None,

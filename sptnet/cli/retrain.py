@@ -69,5 +69,5 @@ def dataset(state: State, out: Annotated[Path, typer.Option(help="A new folder."
     from sptnet.pipeline.retraining.dataset import write_dataset
 
     examples = write_dataset(state, out)
-    classes = {label for _, label in examples}
+    classes = {example.label for example in examples}
     log.info("Wrote %d images of %d classes to %s", len(examples), len(classes), out)

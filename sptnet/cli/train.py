@@ -7,6 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from sptnet.cli.sources import (
+    AllowLinks,
+    CameraFrom,
+    MinConfidence,
+    SceneGap,
+    source,
+    source_reader,
+)
 from sptnet.inference.devices import Device
 
 Backbone = Annotated[str | None, Option(help="A timm ViT. [default: DINOv2 ViT-S/14]")]
@@ -43,9 +51,18 @@ _PROMPTS: dict[Variant, dict[str, Any]] = {
 
 
 def train(
-    labelled: Annotated[Path, Argument(help="A folder of class folders, or a CSV.")],
     out: Annotated[Path, Option(help="The run folder to write, or to resume.")],
-    unlabelled: Annotated[Path | None, Option(help="A folder of images without labels.")] = None,
+    labelled: Annotated[
+        str | None,
+        Argument(help="Class folders, on disk or under s3://, or a CSV or JSON table."),
+    ] = None,
+    unlabelled: Annotated[
+        str | None, Option(help="A folder, S3 prefix or table of images without labels.")
+    ] = None,
+    camera_from: CameraFrom = None,
+    scene_gap: SceneGap = None,
+    min_confidence: MinConfidence = None,
+    allow_links: AllowLinks = None,
     preset: Annotated[
         Preset | None, Option(help="How much to train. [default: fast on a CPU, full on a GPU]")
     ] = None,
@@ -75,6 +92,7 @@ def train(
         "prompts": variant and _PROMPTS[variant],
     }
     settings = gather_settings(config, flags, assignments or [])
+    reader = source_reader(camera_from, scene_gap, min_confidence, allow_links)
 
     from sptnet.training import loop, run
     from sptnet.training.distributed import Ranks
@@ -86,5 +104,6 @@ def train(
         if ranks.rank:
             loop.follow(machine)
         else:
-            run.train(labelled, unlabelled, out, settings, machine)
+            first, second = (source(text) if text else None for text in (labelled, unlabelled))
+            run.train(first, second, out, settings, machine, reader)
             ranks.broadcast()

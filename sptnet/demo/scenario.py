@@ -43,9 +43,11 @@ def digits() -> Classes:
 
 def class_folders(folder: Path) -> Classes:
     classes = defaultdict(list)
-    for path, label in list_examples(folder):
-        if label is not None:
-            classes[label].append(path)
+    for example in list_examples(folder):
+        if example.box:
+            raise UserError(f"The demo takes whole images, and {folder} has boxes. Use train.")
+        if example.label is not None:
+            classes[example.label].append(example.path)
     usable: Classes = {name: paths for name, paths in classes.items() if _usable(name, paths)}
     if len(usable) < 4:
         raise UserError(

@@ -12,7 +12,7 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.folders import read_description, write_description
 from sptnet.formats.locations import LOCATION, Locator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no boxes, cameras or scenes in its samples and their origins.
 DESCRIPTION = "model.json"
 NETWORK = "model.onnx"
 CATALOG = "catalog.safetensors"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,15 @@ def from_record(record: Mapping[str, Any], locate: Callable[[str], Path] = Path)
     return Example(locate(record["path"]), record.get("label"), box, *map(record.get, _TEXTS))
 
 
-def starting_examples(model: ModelFolder) -> dict[int, Example]:
-    """Map each starting sample's key to its training example. The file may be gone.
+def origins_file(examples: Mapping[int, Example]) -> bytes:
+    """Return what `starting_examples` reads. An example without context is its path alone."""
+    records = {key: to_record(replace(example, label=None)) for key, example in examples.items()}
+    short = {key: record if len(record) > 2 else record["path"] for key, record in records.items()}
+    return json.dumps(short).encode()
 
-    Version 1 stored only paths, so there the labels are None. The model's samples always have them.
-    """
+
+def starting_examples(model: ModelFolder) -> dict[int, Example]:
+    """Map each starting sample's key to its example, without the label. The file may be gone."""
     if ORIGINS not in model.checksums:
         return {}
     records = json.loads(model.verified(ORIGINS).read_bytes())

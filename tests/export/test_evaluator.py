@@ -1,4 +1,5 @@
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from sptnet.discovery.settings import DiscoverySettings
 from sptnet.export import sampling
 from sptnet.export.evaluator import VariantEvaluator, can_evaluate
+from sptnet.formats.datasets import Example
 
 CLASSES = np.repeat(np.arange(18), [8] * 6 + [40] * 12)
 LABELS = [f"class-{number}" for number in CLASSES]
@@ -17,9 +19,13 @@ EXACT = CENTRES + RANDOM.normal(0, 0.6, CENTRES.shape).astype("f4")
 NOISE = RANDOM.normal(size=EXACT.shape).astype("f4")
 
 
+def examples_of(labels):
+    return [Example(Path(str(row)), label) for row, label in enumerate(labels)]
+
+
 def evaluator_of(held_out, exact=EXACT):
     return VariantEvaluator(
-        exact, LABELS, held_out, sampling.in_rare_classes(LABELS), DiscoverySettings()
+        exact, examples_of(LABELS), held_out, sampling.in_rare_classes(LABELS), DiscoverySettings()
     )
 
 
@@ -75,10 +81,11 @@ def test_images_that_training_has_learnt_by_heart_do_not_count():
 
 
 def test_few_images_one_class_or_single_images_cannot_be_judged():
-    assert can_evaluate(["a", "b"] * 50)
-    assert not can_evaluate(["a", "b"] * 49)
-    assert not can_evaluate(["a"] * 300)
-    assert not can_evaluate([str(number) for number in range(300)])
+    assert can_evaluate(examples_of(["a", "b"] * 50))
+    assert not can_evaluate([Example(Path(label), label) for label in ["a", "b"] * 50])
+    assert not can_evaluate(examples_of(["a", "b"] * 49))
+    assert not can_evaluate(examples_of(["a"] * 300))
+    assert not can_evaluate(examples_of(map(str, range(300))))
 
 
 @settings(max_examples=40)

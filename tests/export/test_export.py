@@ -13,8 +13,8 @@ from sptnet.export.folding import fold
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
 from sptnet.formats.model_folder import GPU_NETWORK, INPUT, NETWORK, SAMPLES
+from sptnet.formats.stored_examples import starting_examples
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.origins import starting_images
 from sptnet.training.run_folder import RunFolder
 
 
@@ -27,7 +27,7 @@ def test_a_run_with_prompts_gives_the_same_embeddings_in_onnx_runtime(run, tmp_p
     stage = run.stages[-1]
     model = export(run.path, tmp_path / "model", stage, exact=True)
     encoder = run.load_encoder(stage)
-    pixels = np.stack([decode(path, model.image_size) for path, _ in run.examples])
+    pixels = np.stack([decode(e.path, model.image_size) for e in run.examples])
     found = onnxruntime.InferenceSession(model.verified(NETWORK)).run(None, {INPUT: pixels})[0]
     with torch.no_grad():
         expected = encoder(torch.from_numpy(pixels))
@@ -86,7 +86,7 @@ def test_a_variant_that_loses_accuracy_is_not_kept(large_run, tmp_path, monkeypa
 
 def test_starting_samples_are_what_serving_makes_of_their_images(fast_model):
     samples = Samples.from_bytes(fast_model.verified(SAMPLES).read_bytes())
-    paths = starting_images(fast_model)
+    paths = {key: example.path for key, example in starting_examples(fast_model).items()}
     with Embedder(fast_model) as embedder:
         served = [image.embedding for image in embedder.embed(paths[key] for key in samples.keys)]
     np.testing.assert_array_equal(served, samples.embeddings)
@@ -97,7 +97,7 @@ def test_a_large_run_is_sampled_and_keeps_its_classes(large_run, tmp_path, monke
     monkeypatch.setattr(sampling, "for_catalog", lambda labels, _: for_catalog(labels, 300))
     model = export(large_run.path, tmp_path / "model")
     samples = Samples.from_bytes(model.verified(SAMPLES).read_bytes())
-    folders = [starting_images(model)[key].parent.name for key in samples.keys]
+    folders = [starting_examples(model)[key].path.parent.name for key in samples.keys]
     assert len(samples) == 300
     assert folders == [f"class-{number}" for number in samples.class_ids]
 

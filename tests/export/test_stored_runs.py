@@ -15,7 +15,7 @@ from sptnet.export.exporter import export
 from sptnet.formats.errors import UserError
 from sptnet.formats.locations import Locator
 from sptnet.formats.model_folder import ModelFolder, checksum
-from sptnet.inference.origins import starting_images
+from sptnet.formats.stored_examples import starting_examples
 from sptnet.retraining import original_run
 from sptnet.training.run import train
 from sptnet.training.run_folder import RunFolder
@@ -92,18 +92,18 @@ def test_damage_to_a_stopped_run_gets_no_checksum(project):
 def test_a_moved_project_exports_the_same_model(project):
     moved, again = ModelFolder.open(project / "model"), export(project / "run", project / "again")
 
-    assert again.id == moved.id and starting_images(again) == starting_images(moved)
-    assert all(path.is_relative_to(project) for path in starting_images(moved).values())
+    assert again.id == moved.id and starting_examples(again) == starting_examples(moved)
+    assert all(e.path.is_relative_to(project) for e in starting_examples(moved).values())
 
 
 def test_a_run_or_a_model_may_move_without_its_images(project, tmp_path):
     run = resume(project, RunFolder.open(project / "run").settings)
     model = export(run.path, project / "again")
-    images = starting_images(model)
+    images = starting_examples(model)
     (elsewhere := tmp_path / "a" / "b").mkdir(parents=True)
 
     assert RunFolder.open(run.path.move_into(elsewhere)).examples == run.examples
-    assert starting_images(ModelFolder.open(model.path.move_into(elsewhere))) == images
+    assert starting_examples(ModelFolder.open(model.path.move_into(elsewhere))) == images
 
 
 def test_a_model_moved_beside_another_run_keeps_its_own(original, tmp_path):
@@ -138,7 +138,7 @@ def test_paths_from_windows_are_found(tmp_path, location):
 
 def test_a_stopped_run_of_the_first_release_resumes(project):
     run = RunFolder.open(project / "run")
-    listing = [(str(path), label, checksum(path)) for path, label in run.examples]
+    listing = [(str(e.path), e.label, checksum(e.path)) for e in run.examples]
     digest = hashlib.sha256(json.dumps(listing).encode()).hexdigest()
     edit(run.path / "run.json", lambda fields: fields.update(images=digest))
 

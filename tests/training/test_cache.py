@@ -7,6 +7,7 @@ from tiny_backbone import draw_classes, tiny_settings, write_weights
 from sptnet.training.backbone import load_encoder
 from sptnet.training.cache import Cache
 from sptnet.training.features import FeatureExtractor, ImageFiles
+from sptnet.training.loading import Crop
 
 
 def test_the_cache_stays_under_its_cap_and_keeps_what_was_used_last(tmp_path):
@@ -37,7 +38,7 @@ def test_embeddings_are_keyed_by_content_and_by_model(tmp_path):
 
     def embed():
         computed.clear()
-        found = features.outputs(ImageFiles(paths), range(3))
+        found = features.outputs(ImageFiles([*map(Crop, paths)]), range(3))
         return torch.stack([found[row] for row in range(3)]), sum(computed)
 
     first, count = embed()

@@ -8,20 +8,13 @@ import sys
 import numpy as np
 import pytest
 from commands import PROGRAM, eventually, json_lines, refusal
-from tiny_backbone import backbone_flags, tiny_machine
-from typer.testing import CliRunner
+from tiny_backbone import tiny_machine
+from train_commands import TINY, call, flags
 
-from sptnet.cli.app import app
 from sptnet.export.exporter import export
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import RunFolder
 from sptnet.training.settings_file import with_assignments
-
-TINY = ["precision=float32", "batch_size=16", "last_block.epochs=2", "alternation.k=2"]
-
-
-def flags(folder, *assignments):
-    return backbone_flags(folder) + [part for text in assignments for part in ("--set", text)]
 
 
 def train_command(run, folder, *assignments):
@@ -31,13 +24,6 @@ def train_command(run, folder, *assignments):
         *("--out", folder / "run", "--cache", folder / "cache", "--device", "cpu"),
         *("--preset", "full", *flags(folder, *TINY, *assignments)),
     ]
-
-
-def call(*arguments):
-    """Run a command in this process, which has already imported torch."""
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def alone(run, folder, *assignments):

@@ -10,8 +10,8 @@ from tiny_backbone import draw_classes
 
 from sptnet.formats.datasets import list_examples
 from sptnet.training.evaluation import auroc, measure
-from sptnet.training.splits import write_split
-from sptnet.training.validation import split_held_out
+from sptnet.training.splits import grouped_split, write_split
+from sptnet.training.validation import Holdout, split_held_out
 
 
 def test_the_scores_of_a_case_counted_by_hand():
@@ -47,7 +47,7 @@ def test_auroc_with_ties_is_scikit_learns():
 def test_the_long_tailed_split_has_rho_known_images_for_each_new_one(tmp_path):
     write_split(draw_classes(tmp_path / "all", count=20), tmp_path / "split", rho=5)
 
-    labelled = Counter(label for _, label in list_examples(tmp_path / "split" / "labelled.csv"))
+    labelled = Counter(e.label for e in list_examples(tmp_path / "split" / "labelled.csv"))
     with (tmp_path / "split" / "truth.csv").open() as table:
         truth = list(csv.DictReader(table))
     assert list(labelled.values()) == [10, 10]
@@ -62,9 +62,32 @@ def test_a_trial_keeps_duplicates_together_and_something_to_learn_from(rows):
     aside, hidden = split_held_out(labels, groups, seed=0)
 
     labelled = np.array([label is not None for label in labels])
-    for held_out in (aside, aside | hidden):
-        assert not set(groups[labelled & ~held_out]) & set(groups[held_out])
-        assert labelled[held_out].all() and (labelled & ~held_out).any() == labelled.any()
+    trial = Holdout.without_leaks(labels, aside | hidden, groups)
+    shown = np.array([label is not None for label in trial.train_labels])
+    for taught, held_out in ((labelled & ~aside, aside), (shown, trial.held_out)):
+        assert not set(groups[taught]) & set(groups[held_out])
+        assert labelled[held_out].all() and taught.any() == labelled.any()
+    assert not shown[hidden].any()
+    assert set(np.array(labels)[labelled & ~aside]) == set(labels) - {None}
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(2, 30))), st.integers(0, 9))
+def test_a_split_keeps_groups_whole_and_loses_no_row(rows, seed):
+    labels, groups = zip(("a", 0), ("b", 1), *rows, strict=True)
+    labels, groups = np.array(labels), np.array(groups)
+
+    split = grouped_split(labels.tolist(), groups, seed)
+
+    assert sorted([*split.labelled, *split.stream]) == list(range(len(labels)))
+    assert not set(groups[split.labelled]) & set(groups[split.stream])
+    assert split.known == set(labels[split.labelled]) != set(labels)
+
+
+def test_scenes_that_mix_classes_or_exceed_a_quarter_are_still_held_out():
+    mixed, _ = split_held_out(["a", "b"] * 20, np.arange(40) // 2, seed=0)
+    large, _ = split_held_out(["a"] * 11, np.array([0] * 6 + [1] * 5), seed=0)
+
+    assert mixed.sum() == 10 and large.tolist() == [False] * 6 + [True] * 5
 
 
 def test_a_trial_hides_whole_classes_and_a_part_of_each_other():

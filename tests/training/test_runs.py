@@ -48,7 +48,7 @@ class Page(HTMLParser):
 
 
 def assert_embeddings_are_the_encoders(run):
-    pixels = torch.from_numpy(np.stack([decode(path, 48) for path, _ in run.examples]))
+    pixels = torch.from_numpy(np.stack([decode(e.path, 48) for e in run.examples]))
     for stage in run.stages:
         expected = run.load_encoder(stage)(pixels)
         np.testing.assert_allclose(run.embeddings(stage), expected, atol=5e-3)
@@ -133,7 +133,7 @@ def test_a_run_that_failed_at_once_does_not_block_the_corrected_one(again, tmp_p
 
 @pytest.mark.parametrize("labels", [["a"], ["a", "b"], ["a", "a", None]])
 def test_a_few_images_are_enough_for_every_stage(full_run, tmp_path, labels):
-    examples = [Example(path, y) for (path, _), y in zip(full_run.examples, labels, strict=False)]
+    examples = [Example(e.path, y) for e, y in zip(full_run.examples, labels, strict=False)]
 
     run = train_examples(
         examples, tmp_path / "run", full_run.settings, None, tiny_machine(tmp_path)

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from sptnet.formats.errors import BadImageError
 
 from ..encoder import Encoder
 from ..last_block import cls_attention, standardise
-from ..loading import decoded
+from ..loading import Crop, decoded
 
 THUMBNAIL = 80
 _ATTENTION_SIZE = 144
@@ -27,12 +26,12 @@ def data_uri(picture: Image.Image, kind: str = "jpeg") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def thumbnails(paths: Sequence[Path]) -> list[str]:
+def thumbnails(crops: Sequence[Crop]) -> list[str]:
     """A file that has gone since it was trained on is shown grey."""
     grey = Image.new("RGB", (1, 1), "grey")
     return [
         data_uri(grey if isinstance(pixels, BadImageError) else Image.fromarray(pixels))
-        for pixels in decoded(paths, THUMBNAIL)
+        for pixels in decoded(crops, THUMBNAIL)
     ]
 
 
@@ -63,10 +62,10 @@ def prompt_picture(prompts: torch.Tensor) -> str:
 
 
 @torch.no_grad()
-def attention_pictures(encoder: Encoder, paths: Sequence[Path]) -> list[str]:
+def attention_pictures(encoder: Encoder, crops: Sequence[Crop]) -> list[str]:
     """Mask each image by the last block's CLS attention, averaged over the heads."""
     vit, shown, pictures = encoder.vit, (_ATTENTION_SIZE,) * 2, []
-    for pixels in decoded(paths, encoder.image_size):
+    for pixels in decoded(crops, encoder.image_size):
         if isinstance(pixels, BadImageError):
             continue
         tokens, _ = encoder.trunk(

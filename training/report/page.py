@@ -11,11 +11,15 @@ from jinja2 import Environment, StrictUndefined
 
 from sptnet.discovery.fit import Fit
 from sptnet.discovery.vectors import unit
+from sptnet.formats.boxes import box_key
+from sptnet.formats.datasets import Example
 from sptnet.formats.files import image_id
+from sptnet.formats.stored_examples import from_record
 
 from ..losses import TERMS
 from ..neighbours import Neighbours
 from ..run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+from ..validation import FOLDS
 from . import diagnostics, figures
 
 _TEMPLATE = Path(__file__).with_name("report.html")
@@ -28,10 +32,16 @@ def write_report(path: Path, run: RunFolder, found: Fit) -> None:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["text"] = image_id
+    environment.filters |= {"text": image_id, "origin": _origin, "example": from_record}
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(run=run, page=_Page(run, found), settings=asdict(run.settings))
+    page = template.render(
+        run=run, page=_Page(run, found), settings=asdict(run.settings), folds=FOLDS
+    )
     path.write_text(page, encoding="utf-8")
+
+
+def _origin(example: Example) -> str:
+    return f"{example.link or image_id(example.path)} {box_key(example.box)}".rstrip()
 
 
 class _Page:
@@ -42,15 +52,16 @@ class _Page:
         self._embeddings = run.embeddings(run.best_stage)
         self._random = np.random.default_rng(run.settings.seed)
         self._indices = found.catalog.positions(found.class_ids)
-        self.labels = [label for _, label in run.examples]
+        self.labels = [example.label for example in run.examples]
+        self.label_counts = Counter(filter(None, self.labels))
         self.names = found.catalog.names(found.class_ids)
         self.sizes = Counter(self.names)
 
     def pictures(self, rows: list[int]) -> list[dict[str, Any]]:
-        paths = [self._run.examples[row].path for row in rows]
+        sources = figures.thumbnails([self._run.crops[row] for row in rows])
         return [
-            {"source": source, "path": path, "label": self.labels[row]}
-            for row, path, source in zip(rows, paths, figures.thumbnails(paths), strict=True)
+            {"source": source, "example": self._run.examples[row]}
+            for row, source in zip(rows, sources, strict=True)
         ]
 
     @cached_property
@@ -125,9 +136,9 @@ class _Page:
 
     def attention(self) -> dict[str, list[str]]:
         rows = self._random.permutation(len(self.names))[:6]
-        paths = [self._run.examples[row].path for row in rows]
+        crops = [self._run.crops[row] for row in rows]
         return {
-            stage: figures.attention_pictures(self._run.load_encoder(stage), paths)
+            stage: figures.attention_pictures(self._run.load_encoder(stage), crops)
             for stage in self._run.stages
         }
 
