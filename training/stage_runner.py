@@ -267,10 +267,13 @@ class StageRunner:
 
     @cached_property
     def _groups(self) -> np.ndarray:
-        """What a split keeps together: a scene, an image's boxes, and near-duplicates."""
+        """What a split keeps together: a scene or, without one, an image's boxes and duplicates."""
         frozen = read_tensors(run_folder.stage_file(self._writer.folder, FROZEN))[EMBEDDINGS]
         duplicates = Neighbours.find(frozen.numpy()).duplicate_groups(self._labels)
-        return join_groups(duplicates, self._scenes)
+        # Look-alikes would chain separate scenes into one group, and understate the recall.
+        in_scene = [example.scene is not None for example in self._readable]
+        alone = len(duplicates) + np.arange(len(duplicates))
+        return join_groups(np.where(in_scene, alone, duplicates), self._scenes)
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:

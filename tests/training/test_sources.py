@@ -115,7 +115,8 @@ def test_the_report_shows_crops_and_scores_new_scenes_and_cameras(boxed_run):
 
     assert "New scenes" in page and "New cameras" in page
     assert boxed_run.cross_validation["cameras"]["groups"] == 3
-    assert boxed_run.cross_validation["scenes"]["images"] == 128
+    scenes = boxed_run.cross_validation["scenes"]
+    assert (scenes["groups"], scenes["images"]) == (32, 128) and scenes["micro"] > 90
     pictures = re.findall(r'data:image/jpeg;base64,([^"]+)', page)
     assert pictures
     for encoded in pictures:  # A frame is black between its subjects.
