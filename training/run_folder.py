@@ -78,7 +78,7 @@ class RunFolder:
     best_stage: str
     priors: dict[str, float]  # Class frequencies by name, if any were given.
     scores: dict[str, dict[str, float | None]]  # By stage: what `Holdout.score` returned.
-    cross_validation: dict[str, dict[str, Any]]  # For "scenes" and "cameras", where given.
+    cross_validation: dict[str, dict[str, Any]]  # By what was held out: scenes, cameras...
     locate: Locator
 
     @classmethod

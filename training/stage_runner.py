@@ -121,9 +121,11 @@ class StageRunner:
         if "cross_validation" in self._writer.fields:
             return
         examples, settings, groupings, scores = self._readable, self._settings, {}, {}
-        if any(example.scene or example.camera for example in examples):
+        if any(example.scene for example in examples):
             groupings["scenes"] = self._groups
         if any(example.camera for example in examples):
+            if not groupings:  # The figure for new cameras needs one to be compared with.
+                groupings["images"] = self._groups
             # Two cameras that share a scene go together.
             groupings["cameras"] = join_groups(split_groups(examples, by_camera=True), self._scenes)
         for kind, groups in groupings.items():
