@@ -2,12 +2,16 @@
 
 import json
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sptnet.formats.boxes import Box, box_key, parse_box
+from sptnet.formats.context import Context
+from sptnet.formats.links import Link
+from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.results import Result
 
 Headers = list[tuple[str, bytes]]
@@ -49,32 +53,48 @@ class Message:
     """Why the transport could not hand over the image."""
     digest: bytes | None = None
     """The `content_key` of the data, if the transport needed it too."""
+    context: Context = field(default_factory=Context)
+    link: Link | None = None
+    """Where the image is to be fetched. `data` is then the link without its credentials."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """A worker's answer, with what the discoverer needs to give its own."""
+    """A worker's answer for one image or box, with what the discoverer needs to give its own."""
 
     result: Result
     headers: Headers
     embedding: NDArray[np.float32] | None
     thumbnail: bytes | None = None
+    frame: FrameThumbnail | None = None
 
     @property
     def source(self) -> Source:
         return Source.from_json(self.result["source"])
 
+    @property
+    def box_key(self) -> str:
+        return box_key(parse_box(self.result["box"]) if "box" in self.result else None)
+
     def to_bytes(self) -> bytes:
+        """Return a line of JSON, then the vector, a crop's frame, and the thumbnail."""
         vector = b"" if self.embedding is None else self.embedding.astype("<f4").tobytes()
-        fields = [self.result, pack_headers(self.headers), len(vector)]
-        return b"".join([json.dumps(fields).encode(), b"\n", vector, self.thumbnail or b""])
+        fields: list[Any] = [self.result, pack_headers(self.headers), len(vector)]
+        if self.frame:
+            fields += [len(self.frame.jpeg), self.frame.outline]
+        pictures = [self.frame.jpeg if self.frame else b"", self.thumbnail or b""]
+        return b"".join([json.dumps(fields).encode(), b"\n", vector, *pictures])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         line, _, rest = data.partition(b"\n")
-        result, headers, length = json.loads(line)
+        result, headers, length, *of_frame = json.loads(line)
         embedding = np.frombuffer(rest[:length], "<f4") if length else None
-        return cls(result, unpack_headers(headers), embedding, rest[length:] or None)
+        rest, frame = rest[length:], None
+        if of_frame:
+            length, outline = of_frame
+            rest, frame = rest[length:], FrameThumbnail(rest[:length], Box(*outline))
+        return cls(result, unpack_headers(headers), embedding, rest or None, frame)
 
 
 class Announcement(NamedTuple):

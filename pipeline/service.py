@@ -1,6 +1,7 @@
 """Running the roles, a transport and the HTTP server in one process."""
 
 import gc
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 from threadpoolctl import threadpool_limits
 
 from sptnet.formats.errors import UserError
+from sptnet.formats.listing import PATIENCE_SECONDS, ContextOptions, Describer, Place, own_prefixes
 from sptnet.formats.model_folder import ModelFolder
 
 from .monitoring.health import LoopHealth
@@ -31,7 +33,8 @@ Loop = Callable[[threading.Event, LoopHealth], None]
 def stream_folder(
     model: ModelFolder,
     state: Path,
-    folder: Path,
+    folder: Place,
+    options: ContextOptions,
     watch: bool,
     settings: StreamSettings,
     results: TextIO,
@@ -39,14 +42,16 @@ def stream_folder(
 ) -> None:
     from .folder.stream import FolderStream
 
-    if not folder.is_dir():
+    if isinstance(folder, Path) and not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
-    if state.resolve().is_relative_to(folder.resolve()):
+    if isinstance(folder, Path) and state.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"The state folder must lie outside {folder}, or it would be read too.")
+    describer = Describer(options)
+    settings = replace(settings, allow_links=(*settings.allow_links, *own_prefixes([folder])))
     with ExitStack() as stack:
-        worker = stack.enter_context(closing(Worker(model, settings)))
+        worker = _open_worker(stack, model, settings, stop, math.inf if watch else PATIENCE_SECONDS)
         discoverer = _open_discoverer(stack, model, state, settings, worker)
-        loop = FolderStream(folder, watch, worker, discoverer, results).run
+        loop = FolderStream(folder, describer, watch, worker, discoverer, results).run
         _run({Role.ALL: loop}, discoverer, settings, watch or settings.port is not None, stop)
 
 
@@ -68,7 +73,7 @@ def stream_kafka(
             raise UserError("--state is needed, unless the role is worker.")
         worker = discoverer = None
         if role != Role.DISCOVERER:
-            worker = stack.enter_context(closing(Worker(model, settings)))
+            worker = _open_worker(stack, model, settings, stop, math.inf)
             loops[Role.WORKER] = WorkerLoop(cluster, worker).run
         if role != Role.WORKER and state is not None:
             from .kafka.discoverer_loop import DiscovererLoop
@@ -105,6 +110,24 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, request_stop)
     return stop
+
+
+def _open_worker(
+    stack: ExitStack,
+    model: ModelFolder,
+    settings: StreamSettings,
+    stop: threading.Event,
+    patience: float,
+) -> Worker:
+    worker = stack.enter_context(closing(Worker(model, settings, patience)))
+
+    def stop_fetching() -> None:
+        stop.wait()
+        worker.stop_fetching()
+
+    # Draining must not wait for a server that is down. Such messages are read again next time.
+    threading.Thread(target=stop_fetching, daemon=True).start()
+    return worker
 
 
 def _open_discoverer(

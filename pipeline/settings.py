@@ -22,6 +22,8 @@ class StreamSettings:
     ledger_rows: int = 10_000_000
     stored_images: int = 20_000
     stored_images_per_class: int = 200
+    scene_gap: float = 10.0
+    allow_links: tuple[str, ...] = ()
     host: str = "127.0.0.1"
     port: int | None = None
     token: str | None = field(default=None, repr=False)

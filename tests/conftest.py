@@ -1,5 +1,9 @@
+import os
 import signal
 from contextlib import closing
+
+# ONNX Runtime reads this as it loads, and toy_world imports it before sptnet can set it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import toy_world

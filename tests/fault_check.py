@@ -15,12 +15,16 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from sptnet.discovery.catalog import Catalog
 
 WATCHED = ("images", "results", "classes", "dead-letters", "catalog")
+BAD_BOX = (9, 9, 3, 3)
 
 
 @dataclass
 class Evidence:
     sent: dict
-    """The id at each (partition, offset) of the images topic. Bad ones start with "bad"."""
+    """The id for each (partition, offset, box) that the images topic asks an answer for.
+
+    The ids of bad images start with "bad", and those of empty frames with "empty".
+    """
     results: list
     events: list
     dead_letters: list
@@ -56,11 +60,17 @@ class Witness:
     def evidence(self, state):
         labels = json_lines(run("labels", "--state", state, "--json", "--every-source").stdout)
         with closing(sqlite3.connect(f"file:{state}/state.sqlite?mode=ro", uri=True)) as db:
-            query = "SELECT partition, offset FROM samples LEFT JOIN ledger USING (key)"
-            vectors = db.execute(f"{query} WHERE key > 0").fetchall()
+            query = "SELECT partition, offset, box FROM samples LEFT JOIN ledger USING (key)"
+            rows = db.execute(f"{query} WHERE key > 0")
+            vectors = [(*place, tuple(json.loads(box or "[]"))) for *place, box in rows]
         records = {name: list(found) for name, found in self.records.items()}
         return Evidence(
-            sent={(r.partition(), r.offset()): r.key().decode() for r in records["images"]},
+            sent={
+                (record.partition(), record.offset(), tuple(box)): record.key().decode()
+                for record in records["images"]
+                for box in json.loads(dict(record.headers() or []).get("sptnet.boxes", "[]"))
+                or [()]
+            },
             results=[json.loads(record.value()) for record in records["results"]],
             events=[json.loads(record.value()) for record in records["classes"]],
             dead_letters=[dict(record.headers()) for record in records["dead-letters"]],
@@ -87,7 +97,10 @@ class Witness:
 def check(evidence):
     """Return what breaks each promise that is broken."""
     sent, labels = evidence.sent, {source_of(row): row for row in evidence.labels}
-    bad = {source for source, name in sent.items() if name.startswith("bad")}
+    bad = {
+        source for source, name in sent.items() if name.startswith("bad") or source[2] == BAD_BOX
+    }
+    empty = {source for source, name in sent.items() if name.startswith("empty")}
     answered = {source_of(r): r["id"] for r in evidence.results if r["revision"] == 0}
     gaps = [h for h in evidence.dead_letters if b"offset" in h["sptnet.reason"]]
     lettered = {
@@ -101,10 +114,12 @@ def check(evidence):
         "no result": sent.items() ^ answered.items(),
         "not in the state": sent.keys() ^ labels.keys(),
         "wrongly rejected or accepted": bad ^ rejected,
-        "dead letters missing or undeserved": bad ^ lettered,
+        "dead letters missing or undeserved": {source[:2] for source in bad} ^ lettered,
+        "wrongly empty or not": empty
+        ^ {at for at, row in labels.items() if row["status"] == "empty"},
         "records that the broker lost": [headers["sptnet.reason"] for headers in gaps],
         "counted twice": _repeated(map(source_of, evidence.labels)) | _repeated(evidence.vectors),
-        "vectors of no image": set(evidence.vectors) - (sent.keys() - bad),
+        "vectors of no image": set(evidence.vectors) - (sent.keys() - bad - empty),
         "versions with two contents": _ambiguous(evidence.snapshots),
         "revisions with two answers": _ambiguous(
             ((source_of(result), result["revision"]), result["class_id"])
@@ -142,7 +157,8 @@ def fold(results, events):
 
 
 def source_of(result):
-    return result["source"]["partition"], result["source"]["offset"]
+    source = result["source"]
+    return source["partition"], source["offset"], tuple(result.get("box") or ())
 
 
 def _ids_with_two_meanings(evidence):

@@ -17,12 +17,18 @@ from pathlib import Path
 import toy_world
 from commands import Service, eventually
 from confluent_kafka import Producer
-from fault_check import Witness, check, source_of
+from fault_check import BAD_BOX, Witness, check, source_of
+from https_server import HttpsServer
 from kafka_broker import MockBroker, OutsideBroker
 from kafka_stream import KafkaStream
+from toy_frames import frame
 
 ROLES = ("worker", "worker", "discoverer")
 BAD_SHARE = 0.01
+BOXED_SHARE = LINKED_SHARE = 0.2
+# Of the boxed messages, those with no box or a bad one. Of the links, those that fail at first.
+ODD_SHARE = 0.05
+SIGNATURE = "never-to-be-written"
 NEW_CLASSES = range(10, 30)
 ROUND_SECONDS = 1.5
 QUIET_SECONDS = 2
@@ -79,24 +85,40 @@ class Fleet:
         return self._started[-1]
 
 
-def messages(count, chance):
-    """Return (id, bytes) pairs, among which new classes keep turning up."""
+def messages(count, chance, web):
+    """Return (id, value, headers) tuples, among which new classes keep turning up."""
     bad = set(chance.sample(range(count), round(BAD_SHARE * count)))
-    pairs = []
+    made = []
     for index in range(count):
         arrived = NEW_CLASSES[: 1 + len(NEW_CLASSES) * index // count]
-        number = chance.choice(arrived if chance.random() < 0.3 else toy_world.KNOWN)
-        data = toy_world.picture(number, 1000 + index)
+        numbers = [
+            chance.choice(arrived if chance.random() < 0.3 else toy_world.KNOWN)
+            for _ in range(chance.randint(2, 4))
+        ]
+        kind, data, headers = "good", toy_world.picture(numbers[0], 1000 + index), {}
+        if chance.random() < BOXED_SHARE:
+            data, boxes = frame(numbers, index)
+            if chance.random() < ODD_SHARE and index not in bad:
+                kind, boxes = chance.choice([("empty", []), ("good", [*boxes, BAD_BOX])])
+            headers = {"sptnet.boxes": json.dumps(boxes), "sptnet.camera": f"camera-{index % 7}"}
         if index in bad:
-            data = chance.choice([None, b"", data[:60], chance.randbytes(200)])
-        pairs.append((f"{'bad' if index in bad else 'good'}-{index}", data))
-    return pairs
+            kind, data = "bad", chance.choice([None, b"", data[:60], chance.randbytes(200)])
+        if chance.random() < LINKED_SHARE:
+            if data:
+                web.routes[f"/{index}"] = _route(data, fails=chance.random() < ODD_SHARE)
+            data = f"{web.url}/{index}?X-Amz-Signature={SIGNATURE}"
+        made.append((f"{kind}-{index}", data, headers))
+    return made
+
+
+def _route(data, fails):
+    failures = iter([(503, {}, b"")] * 2 * fails)
+    return lambda: next(failures, (200, {}, data))
 
 
 def fault_run(folder, broker, count, kills, outage_seconds, seed=0, static_members=False):
     """Return the evidence and the checker's findings."""
     chance, stream = random.Random(seed), KafkaStream(broker)
-    pairs = messages(count, chance)
     faults = [number % len(ROLES) for number in range(kills)]
     chance.shuffle(faults)
     if outage_seconds:
@@ -105,9 +127,10 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, static_membe
     producer = Producer({"bootstrap.servers": broker.address, "log_level": 0, "linger.ms": 50})
 
     with ExitStack() as stack:
-        fleet = stack.enter_context(
-            closing(Fleet(folder, model, stream.environment, static_members))
-        )
+        web = stack.enter_context(closing(HttpsServer(folder)))
+        made = messages(count, chance, web)
+        environment = stream.environment | web.environment | {"SPTNET_ALLOW_LINKS": web.url}
+        fleet = stack.enter_context(closing(Fleet(folder, model, environment, static_members)))
         eventually(fleet.at_work, PATIENCE_SECONDS)
         witness = stack.enter_context(closing(Witness(broker.address, stream.prefix)))
 
@@ -121,8 +144,8 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, static_membe
             if fault == "outage" or chance.random() < SHARE_OF_KILLS_AT_WORK:
                 await_answers(first)
             moment = chance.randrange(first, end)
-            for index, (name, data) in enumerate(pairs[first:end], first):
-                producer.produce(f"{stream.prefix}.images", data, name)
+            for index, (name, data, headers) in enumerate(made[first:end], first):
+                producer.produce(f"{stream.prefix}.images", data, name, headers=headers)
                 time.sleep(ROUND_SECONDS / (end - first))
                 if index == moment and fault == "outage":
                     print(f"{index:>6} sent: the broker goes down for {outage_seconds} s")
@@ -147,8 +170,14 @@ def fault_run(folder, broker, count, kills, outage_seconds, seed=0, static_membe
         evidence = witness.evidence(fleet.state)
 
     findings = check(evidence)
-    if unsent := {name for name, _ in pairs} - set(evidence.sent.values()):
+    if unsent := {name for name, *_ in made} - set(evidence.sent.values()):
         findings["never seen on the images topic"] = sorted(unsent)
+    outputs = [
+        (r.value(), r.headers()) for t in ("results", "dead-letters") for r in witness.records[t]
+    ]
+    files = [path.read_bytes() for path in (*folder.glob("*.log"), *fleet.state.iterdir())]
+    if leaks := [str(item)[:200] for item in outputs + files if SIGNATURE in str(item)]:
+        findings["signed links written"] = leaks
     if tracebacks := fleet.tracebacks():
         findings["tracebacks"] = tracebacks
     for line in fleet.exits:
@@ -197,7 +226,8 @@ def main():
         )
     first_answers = [source_of(result) for result in evidence.results if not result["revision"]]
     print(
-        f"{len(evidence.sent):,} messages, {len(evidence.dead_letters):,} dead letters, "
+        f"{options.messages:,} messages, {len(evidence.sent):,} images and boxes, "
+        f"{len(evidence.dead_letters):,} dead letters, "
         f"{len(first_answers) - len(set(first_answers)):,} answers repeated, "
         f"{len(evidence.results) - len(first_answers):,} revisions, "
         f"{len(dict(evidence.snapshots)):,} catalog versions, "

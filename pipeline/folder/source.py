@@ -1,15 +1,23 @@
-"""A folder as a source of messages: each new or replaced file once, in name order."""
+"""A folder or an S3 prefix as messages: each new or replaced file once, in name order."""
 
+import hashlib
+import json
 import logging
 import math
 import os
 import time
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
+from sptnet.formats.context import Context
 from sptnet.formats.errors import BadImageError, UserError
-from sptnet.formats.files import image_id, list_images, warn_skipped
+from sptnet.formats.fetcher import Fetcher
+from sptnet.formats.files import image_id, warn_skipped
 from sptnet.formats.images import open_encoded
+from sptnet.formats.links import Link, is_url
+from sptnet.formats.listing import Describer, ListedImage, Place, list_place, require_allowed
+from sptnet.formats.scenes import complete
 from sptnet.inference.repeats import content_key
 
 from ..monitoring.metrics import skipped_folders
@@ -24,15 +32,24 @@ _SETTLE_SECONDS = 1.0
 _SCANNING_SHARE = 0.1
 # Files that turn out to be known are stored in batches of this size.
 _MOST_UNSAVED = 1000
+_BOXES = " boxes "
 
 
 class FolderSource:
-    """When watching, a file is read once it has stayed unchanged for a second."""
+    """When watching, a file is read once it has stayed unchanged for a second.
 
-    def __init__(self, folder: Path, state: StateReader, watch: bool) -> None:
-        self._folder = folder
-        self._root = folder.resolve()
-        self._key = os.fsencode(self._root)
+    A file is also read again when the table gives it other boxes.
+    """
+
+    def __init__(
+        self, folder: Place, describer: Describer, fetcher: Fetcher, state: StateReader, watch: bool
+    ) -> None:
+        self._folder, self._describer, self._fetcher = folder, describer, fetcher
+        if isinstance(folder, Path):
+            self._root, self._key = folder.resolve().as_posix(), os.fsencode(folder.resolve())
+        else:
+            self._root = str(folder).rstrip("/")
+            self._key = self._root.encode()
         self._state = state
         self._watch = watch
         self._position = self._saved_position = state.get("position", 0)
@@ -54,12 +71,12 @@ class FolderSource:
         """Return the next message, or None if there is none until later or until a checkpoint."""
         if not self._ready and time.monotonic() >= self._settled_at:
             self._settled_at = math.inf
-            self._ready.extend(p for p, seen in self._changed.items() if _signature(p) == seen)
+            self._ready.extend(pair for pair in self._changed if _signature(pair[0]) == pair[1])
         # A scan compares with the state, so all that was read must be in it.
         if self._drained and not self._unsaved and time.monotonic() >= self._next_scan:
             self._rescan()
         while self._ready and len(self._unsaved) < _MOST_UNSAVED:
-            if message := self._open(self._ready.popleft()):
+            if message := self._open(*self._ready.popleft()):
                 return message
         return None
 
@@ -85,19 +102,22 @@ class FolderSource:
         """Note the files that are new, changed or gone since the state last saw them."""
         started = time.monotonic()
         skipped: dict[Path, str] = {}
-        paths = list_images(self._folder, skipped.__setitem__)
-        listed = {image_id(path, self._folder): (path, _signature(path)) for path in paths}
-        hidden = tuple(f"{image_id(path, self._folder)}/" for path in skipped)
+        found = self._describer.describe(
+            list_place(self._folder, skipped.__setitem__), not self._watch
+        )
+        require_allowed(found, self._fetcher)
+        listed = {image.id: (image, _signature(image)) for image in found}
+        hidden = tuple(f"{image_id(path, Path(str(self._folder)))}/" for path in skipped)
         self._gone = []
         for name, signature in self._state.files.signatures(self._key):
-            if name in listed and listed[name][1] == signature:
+            if name in listed and _is_unchanged(signature, listed[name][1]):
                 del listed[name]
             elif name not in listed and not name.startswith(hidden):
                 self._gone.append(name)
         for path, reason in sorted(skipped.items() - self._skipped.items()):
             warn_skipped(path, reason)
         skipped_folders().set(len(skipped))
-        self._changed, self._skipped, now = dict(listed.values()), skipped, time.monotonic()
+        self._changed, self._skipped, now = [*listed.values()], skipped, time.monotonic()
         if self._watch:
             self._settled_at = now + _SETTLE_SECONDS
             self._next_scan = now + (now - started) / _SCANNING_SHARE
@@ -111,23 +131,30 @@ class FolderSource:
             log.warning("Cannot list %s for now: %s", self._folder, error)
             self._next_scan = time.monotonic() + 5 * _SETTLE_SECONDS
 
-    def _open(self, path: Path) -> Message | None:
-        name, signature = image_id(path, self._folder), self._changed[path]
-        try:
-            with open_encoded(path) as encoded:
-                data, refusal = encoded.read(), None
-        except BadImageError as error:
-            data, refusal = b"", str(error)
-        if self._watch and _signature(path) != signature:
-            return None
-        key = content_key(data)
-        identity = fingerprint(name, refusal or key.hex())
-        file = SeenFile(self._key, name, signature, _inode(path.parent), identity, name)
+    def _open(self, image: ListedImage, signature: str) -> Message | None:
+        place, context, source = image.place, image.context, Source.in_folder(self._position)
+        if isinstance(place, Link):  # The worker fetches it, so the listing stands for its content.
+            message = Message(image.id, source, b"", [], context=context, link=place)
+            content, directory = _object_content(image.signature), "link"
+        else:
+            try:
+                with open_encoded(place) as opened:
+                    data, refusal = opened.read(), None
+            except BadImageError as error:
+                data, refusal = b"", str(error)
+            if self._watch and _signature(image) != signature:
+                return None
+            key, context = content_key(data), complete(context, image.name, data)
+            message = Message(image.id, source, data, [], refusal, key, context)
+            content, directory = refusal or key.hex(), _inode(place.parent)
+        identity = fingerprint(image.id, content + _boxes_suffix(context))
+        file = SeenFile(self._key, image.id, signature, directory, identity, image.id)
         given, is_new = self._identify(file)
-        source = Source.in_folder(self._position)
+        # A link that had expired may have been signed anew.
+        is_new |= isinstance(place, Link) and self._state.ledger.was_rejected(given)
         self._position += is_new
         self._unsaved.append((self._position, file._replace(id=given)))
-        return Message(given, source, data, [], refusal, key) if is_new else None
+        return replace(message, id=given) if is_new else None
 
     def _identify(self, file: SeenFile) -> tuple[str, bool]:
         """Return a file's id, and whether it is to be answered."""
@@ -137,13 +164,14 @@ class FolderSource:
         if known := self._state.files.id_of(file.fingerprint):  # Its folder was moved or copied.
             return known, False
         # Another image's id would hide that image's label.
-        absolute = f"{image_id(self._root.as_posix())}/{file.name}"
+        absolute = f"{image_id(self._root)}/{file.name}"
         free = (name for name in (file.name, absolute) if not self._state.ledger.has_id(name))
         return next(free, f"{absolute}#{self._position}"), True
 
 
 def _exists(folder: bytes) -> bool:
-    return bool(folder) and Path(os.fsdecode(folder)).is_dir()
+    name = os.fsdecode(folder)
+    return bool(name) and (is_url(name) or Path(name).is_dir())
 
 
 def _inode(directory: Path) -> str:
@@ -153,7 +181,36 @@ def _inode(directory: Path) -> str:
         return "unreadable"
 
 
-def _signature(path: Path) -> str:
+def _is_unchanged(stored: str, found: str) -> bool:
+    """A run without the table must not replace the answers for a file's boxes by one."""
+    return found in (stored, stored.partition(_BOXES)[0])
+
+
+def _signature(image: ListedImage) -> str:
+    if isinstance(image.place, Path):
+        own = _file_signature(image.place)
+    else:
+        own = image.signature or _digest(image.place.secret)
+    return own + _boxes_suffix(image.context)
+
+
+def _boxes_suffix(context: Context) -> str:
+    if context.boxes is None and context.failure is None:
+        return ""
+    return _BOXES + _digest(json.dumps([context.boxes, context.failure]))
+
+
+def _object_content(signature: str) -> str:
+    """Drop the time from an S3 object's size, time and ETag: the same upload is the same image."""
+    fields = signature.split()
+    return signature if len(fields) != 3 or fields[2] == "None" else f"{fields[0]} {fields[2]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _file_signature(path: Path) -> str:
     """The change time gives away a replacement that kept the size and the modification time."""
     try:
         status = path.stat()

@@ -1,10 +1,10 @@
 """Both roles in one loop over a folder. Results go to a file, such as stdout."""
 
 import threading
-from pathlib import Path
 from typing import TextIO
 
 from sptnet.discovery.catalog import Catalog
+from sptnet.formats.listing import Describer, Place
 from sptnet.formats.progress import progress
 
 from ..monitoring.health import LoopHealth
@@ -24,18 +24,25 @@ _OVERFLOW = 20_000
 
 class FolderStream:
     def __init__(
-        self, folder: Path, watch: bool, worker: Worker, discoverer: Discoverer, results: TextIO
+        self,
+        folder: Place,
+        describer: Describer,
+        watch: bool,
+        worker: Worker,
+        discoverer: Discoverer,
+        results: TextIO,
     ) -> None:
         self._watch = watch
         self._worker = worker
         self._discoverer = discoverer
         self._results = results
         self._rediscoverer = Rediscoverer(discoverer)
-        self._folder = folder
+        self._folder, self._describer = folder, describer
 
     def run(self, stop: threading.Event, health: LoopHealth) -> None:
         with read_state(self._discoverer.folder, live=True) as state:
-            self._source = FolderSource(self._folder, state, self._watch)
+            self._state, fetcher = state, self._worker.fetcher
+            self._source = FolderSource(self._folder, self._describer, fetcher, state, self._watch)
             health.started()
             self._answer_all(stop, health)
         if not stop.is_set() and self._rediscoverer.unseen:
@@ -54,6 +61,8 @@ class FolderStream:
                 bar.update(answered)
                 if answered or not self._worker.busy:
                     health.progressed()
+                elif self._worker.fetching:  # A restart would not bring the link back.
+                    health.alive()
         self._answer(0, None)  # Stores the files that needed no answer.
 
     def _live_step(self, stop: threading.Event) -> int:
@@ -66,18 +75,21 @@ class FolderStream:
     def _reproducible_step(self) -> int:
         """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""
         interval = self._discoverer.settings.rediscover_images
-        if self._rediscoverer.unseen % interval == 0 and self._rediscoverer.due_by_count:
+        # An image's boxes stay together, so the last image may have passed the count.
+        passed = self._rediscoverer.unseen % interval < self._state.ledger.rows_of_last_source()
+        if passed and self._rediscoverer.due_by_count:
             self._rediscoverer.run()
         unseen = self._rediscoverer.unseen
         return self._answer(min(_BATCH - unseen % _BATCH, interval - unseen % interval), None)
 
     def _answer(self, limit: int, timeout: float | None, overflow: int = 0) -> int:
         self._worker.use(self._discoverer.catalog)
-        observations = [observation for _, observation in self._worker.take(limit, timeout)]
-        if checkpoint := self._source.checkpoint(len(observations)):
+        answered = self._worker.take(limit, timeout)
+        observations = [observation for _, parts in answered for observation in parts]
+        if checkpoint := self._source.checkpoint(len(answered)):
             self._discoverer.observe(observations, checkpoint, overflow=overflow)
         self._discoverer.publish(self._deliver)
-        return len(observations)
+        return len(answered)
 
     def _deliver(self, _: Catalog, batch: list[Announcement]) -> None:
         if events := [item.value + "\n" for item in batch if item.channel == "classes"]:

@@ -87,8 +87,9 @@ class Reader(ABC):
         self.lag = LagMonitor(cluster, self.topic, health)
 
     def poll(self, timeout: float, limit: int) -> list[Any]:
+        """With a `limit` of 0 it only keeps its place in the group, and seldom gives a record."""
         try:
-            records = self._fetch(timeout, limit)
+            records = self._fetch(timeout, limit) if limit else self._fetch_paused(timeout)
         except RetriableError:  # The lag monitor logs what is wrong with the broker.
             self._stop.wait(timeout)
             return []
@@ -134,6 +135,13 @@ class Reader(ABC):
         except CorruptRecordError:
             return self._skip_corrupt_record()
         return []
+
+    def _fetch_paused(self, timeout: float) -> list[Any]:
+        self._consumer.pause(*self._consumer.assignment())
+        try:
+            return self._fetch(timeout, 1)  # A partition that is assigned meanwhile is not paused.
+        finally:
+            self._consumer.resume(*self._consumer.paused())
 
     def _log_starts(self, partitions: Iterable[TopicPartition]) -> Positions:
         offsets = self._consumer.beginning_offsets([*partitions], TIMEOUT_MS)

@@ -11,24 +11,23 @@ from typing import Any
 
 from ..monitoring.health import LoopHealth
 from ..monitoring.metrics import STAGE_SECONDS
-from ..records import Message, Observation, Source
-from ..worker import Worker
+from ..records import Observation
+from ..worker import Answered, Worker
 from .catalog_log import CatalogLog
 from .cluster import Cluster
 from .dead_letters import send_dead_letters
 from .group_reader import GroupReader
+from .messages import to_message
 from .poll_thread import PollThread
 from .publisher import Publisher, Record, TooLargeError
-from .reader import CorruptRecord
 
 log = logging.getLogger(__name__)
 
-# Results repeat the key and the headers, and must fit any topic.
-MAX_KEY_BYTES = 4096
-MAX_HEADER_BYTES = 2**16
 _CATALOG_SECONDS = 0.2
 _BATCH = 256
 _LINGER_SECONDS = 1
+# A full worker that waits for links still polls, or the group would take it for dead.
+_IDLE_POLL_SECONDS = 1
 
 
 class WorkerLoop:
@@ -50,15 +49,17 @@ class WorkerLoop:
             self._process(stack.enter_context(closing(PollThread(reader))), stop, health)
 
     def _process(self, poller: PollThread, stop: threading.Event, health: LoopHealth) -> None:
-        worker = self._worker
+        worker, polled_at = self._worker, time.monotonic()
         while worker.busy or poller.polling or not stop.is_set():
             awaited: list[Future[Any] | None] = [poller.polling, worker.oldest]
             wait([future for future in awaited if future], _CATALOG_SECONDS, FIRST_COMPLETED)
             records = poller.collect()
             for record in records or []:
-                worker.submit(_to_message(record))
-            if worker.room and not stop.is_set():
+                worker.submit(to_message(record))
+            is_due = worker.room or time.monotonic() - polled_at > _IDLE_POLL_SECONDS
+            if is_due and not stop.is_set():
                 poller.request(worker.room)
+                polled_at = time.monotonic()
             self._refresh_catalog()
             ready = worker.oldest and worker.oldest.done()
             answered = worker.take(_BATCH, _LINGER_SECONDS) if ready else []
@@ -67,6 +68,8 @@ class WorkerLoop:
                 poller.done(len(answered))
             if answered or (records is not None and not worker.busy):
                 health.progressed()
+            elif worker.fetching:  # A restart would not bring the link back.
+                health.alive()
 
     def _refresh_catalog(self) -> None:
         if time.monotonic() < self._next_catalog_poll:
@@ -77,21 +80,25 @@ class WorkerLoop:
         newer = self._log.newer_catalog(worker.model.id, worker.catalog.version)
         worker.use(newer or worker.catalog)
 
-    def _publish(self, answered: list[tuple[Message, Observation]]) -> None:
-        observations = [seen for _, seen in answered]
+    def _publish(self, answered: Answered) -> None:
+        observations = [seen for _, parts in answered for seen in parts]
         topic = self._cluster.topic("results")
         results = [
-            Record(topic, message.id.encode(), json.dumps(seen.result).encode(), message.headers)
-            for message, seen in answered
+            Record(
+                topic, seen.result["id"].encode(), json.dumps(seen.result).encode(), seen.headers
+            )
+            for seen in observations
         ]
-        rejected = [(m, seen.result["reason"]) for m, seen in answered if "reason" in seen.result]
+        rejected = [(message, why) for message, parts in answered if (why := _rejection(parts))]
         with STAGE_SECONDS.labels("publish").time():
             # Observations go first, so that no result exists which the discoverer cannot revise.
             try:
                 self._publish_observations(observations)
             except TooLargeError as error:
                 log.warning("%s Some images go without their thumbnail.", error)
-                self._publish_observations([replace(seen, thumbnail=None) for seen in observations])
+                self._publish_observations(
+                    [replace(seen, thumbnail=None, frame=None) for seen in observations]
+                )
             self._publisher.publish(results)
             send_dead_letters(self._cluster, self._publisher, rejected)
 
@@ -101,17 +108,12 @@ class WorkerLoop:
         self._publisher.publish(records)
 
 
-def _to_message(record: Any) -> Message:
-    timestamp = -1 if record.timestamp is None else record.timestamp
-    source = Source(record.topic, record.partition, record.offset, timestamp)
-    # kafka-python can receive a null header value, and cannot send one.
-    headers = [(name, value or b"") for name, value in record.headers]
-    key, refusal = record.key, None
-    if isinstance(record, CorruptRecord):
-        refusal = "its Kafka batch is damaged, or has a header name that is not UTF-8"
-    if key and len(key) > MAX_KEY_BYTES:
-        key, refusal = None, f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"
-    if sum(len(name.encode()) + len(value) + 8 for name, value in headers) > MAX_HEADER_BYTES:
-        headers, refusal = [], f"the headers are over the limit of {MAX_HEADER_BYTES:,} bytes"
-    image_id = key.decode(errors="backslashreplace") if key else source.address
-    return Message(image_id, source, record.value or b"", headers, refusal)
+def _rejection(parts: list[Observation]) -> str | None:
+    """Return the reason for a message's one dead letter, if any of its results is a rejection."""
+    rejected = [seen for seen in parts if "reason" in seen.result]
+    if not rejected:
+        return None
+    reason = rejected[0].result["reason"]
+    if len(rejected) == len(parts):
+        return reason
+    return f"{len(rejected)} of {len(parts)} boxes, such as {rejected[0].box_key}: {reason}"

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes its value from users' data, so their number is bounded."""
+"""Prometheus metrics. The only label from users' data is `camera`, whose values are capped."""
 
 from functools import cache
 from typing import get_args
@@ -7,6 +7,8 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from sptnet.discovery.events import EventKind
 from sptnet.inference.results import Status
+
+from .cameras import CameraMetrics
 
 disable_created_metrics()
 
@@ -36,11 +38,14 @@ LOST_MESSAGES = Counter(
 
 class WorkerMetrics:
     def __init__(self) -> None:
-        self.images = _counter("sptnet_images", "Images answered", "status", get_args(Status))
+        self.images = _counter(
+            "sptnet_images", "Images or boxes answered", "status", get_args(Status)
+        )
         self.novel_class_images = Counter(
             "sptnet_novel_class_images",
             "Images that were novel, or of a class found lately that nobody has reviewed",
         )
+        self.cameras = CameraMetrics()
         self.novelty = Histogram(
             "sptnet_novelty", "Novelty of the images", buckets=(0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 1)
         )

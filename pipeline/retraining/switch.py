@@ -14,13 +14,18 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.formats.progress import progress
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.origins import starting_images
 from sptnet.inference.recognizer import starting_catalog
 
 from ..review.names import require_free
 from ..state.reader import read_state
 from ..state.store import Store
-from ..state.view import StateView, digest_in_name, starting_labels, starting_samples
+from ..state.view import (
+    StateView,
+    digest_in_name,
+    starting_crops,
+    starting_labels,
+    starting_samples,
+)
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +76,7 @@ def _brought_samples(
     An unlabelled one has the class that the state gave its file. One that was made from a stored
     image gives way to that image, which people can still move.
     """
-    samples, files, rows = starting_samples(new), starting_images(new), view.rows_of_files(current)
+    samples, files, rows = starting_samples(new), starting_crops(new), view.rows_of_files(current)
     labels = starting_labels(new)
     class_ids, kept = np.full(len(samples), NOVEL), np.ones(len(samples), bool)
     for index, key in enumerate(samples.keys.tolist()):
@@ -80,7 +85,7 @@ def _brought_samples(
             class_ids[index] = ids[labels[key]]
         elif file in rows:
             class_ids[index] = view.class_ids[rows[file]]
-        kept[index] = file is None or digest_in_name(file) not in view.digests
+        kept[index] = file is None or digest_in_name(file[0]) not in view.digests
     return replace(samples, class_ids=class_ids).take(kept)
 
 
@@ -91,7 +96,7 @@ def _replacement_pins(view: StateView, current: ModelFolder, new: ModelFolder) -
     """
     lost = view.samples.pinned & (view.class_ids != NOVEL)
     lost[view.stored] = False
-    files, names = set(starting_images(new).values()), set(starting_labels(new).values())
+    files, names = set(starting_crops(new).values()), set(starting_labels(new).values())
     lost[[row for file, row in view.rows_of_files(current).items() if file in files]] = False
     labelled_again = [key for key, name in starting_labels(current).items() if name in names]
     lost &= ~np.isin(view.samples.keys, labelled_again)

@@ -20,8 +20,9 @@ from sptnet.discovery.samples import Samples, is_streamed
 from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
+from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.results import Answer, answer_embeddings, describe, to_result
+from sptnet.inference.results import Answer, answer_embeddings, no_class, to_result
 
 from ..monitoring import class_mix
 from ..monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metrics
@@ -32,6 +33,7 @@ from .checkpoints import Checkpoint, FolderCheckpoint
 from .decision_log import Decision
 from .edits import Backlog, Edit, Example, Snapshot
 from .ledger import Entry, ledger_class
+from .scenes import with_scenes
 from .store import Store
 
 log = logging.getLogger(__name__)
@@ -129,14 +131,18 @@ class Discoverer:
         with self._changing():
             if checkpoint:
                 self._store.checkpoints.save(checkpoint)
-            if isinstance(checkpoint, FolderCheckpoint):  # No worker has published these.
+            from_folder = isinstance(checkpoint, FolderCheckpoint)
+            gap = self.settings.scene_gap
+            observations = with_scenes(observations, self._store, gap, in_order=from_folder)
+            if from_folder:  # No worker has published these.
                 for observation in observations:
                     self._store.announce("results", observation.result["id"], observation.result)
             doubted_through = self._store.get("doubted_through", 0)
             fresh: list[tuple[Entry, Observation, int]] = []
             for observation, own in zip(observations, self._answer(observations), strict=True):
                 said = ledger_class(observation.result)
-                entry = self._store.ledger.find(observation.result["id"], observation.source)
+                place = observation.result["id"], observation.source, observation.box_key
+                entry = self._store.ledger.find(*place)
                 # After a restore, the results topic may hold revisions that the ledger lacks.
                 version = observation.result["catalog_version"]
                 doubted = version <= doubted_through
@@ -244,24 +250,33 @@ class Discoverer:
         told = self._store.ledger.classes_of_samples()
         published = [*map(told.get, held.keys.tolist(), held.class_ids.tolist(), strict=True)]
         moved = catalog.positions(np.array(published)) != catalog.positions(class_ids)
-        rows = np.flatnonzero((moved | edit.revise_all) & is_streamed(held.keys) & ~removed)
+        was_chosen = np.isin(held.keys, [*self._store.ledger.keys_by_person()])
+        kept = (was_chosen & ~moved).tolist()
+        is_chosen = np.array(
+            [*map(edit.by_person.get, held.keys.tolist(), kept, strict=True)], bool
+        )
+        revised = moved | (is_chosen != was_chosen) | edit.revise_all
+        rows = np.flatnonzero(revised & is_streamed(held.keys) & ~removed)
         if len(rows):
             answers = answer_embeddings(
                 held.embeddings[rows], catalog, self.model.id, class_ids[rows].tolist()
             )
-            for key, given in zip(held.keys[rows].tolist(), answers, strict=True):
-                if entry := self._store.ledger.get(key):
-                    self._revise(entry, given)
+            for row, given in zip(rows.tolist(), answers, strict=True):
+                if entry := self._store.ledger.get(int(held.keys[row])):
+                    self._revise(entry._replace(by_person=bool(is_chosen[row])), given)
 
     def _add_examples(self, samples: Samples, examples: Sequence[Example]) -> None:
-        self._store.samples.add_examples(samples.keys.tolist(), (each.id for each in examples))
-        self._add_samples(samples, [example.thumbnail for example in examples])
+        for key, example in zip(samples.keys.tolist(), examples, strict=True):
+            self._store.samples.add_example(key, example.id, example.box, example.context)
+        self._add_samples(samples, [(example.thumbnail, example.frame) for example in examples])
 
-    def _add_samples(self, samples: Samples, thumbnails: Sequence[bytes | None]) -> None:
+    def _add_samples(
+        self, samples: Samples, pictures: Sequence[tuple[bytes | None, FrameThumbnail | None]]
+    ) -> None:
         self._store.samples.add(samples)
-        if self.settings.stored_images:
-            pairs = zip(samples.keys.tolist(), thumbnails, strict=True)
-            self._store.samples.add_thumbnails((key, jpeg) for key, jpeg in pairs if jpeg)
+        for key, (jpeg, frame) in zip(samples.keys.tolist(), pictures, strict=True):
+            if jpeg and self.settings.stored_images:
+                self._store.samples.add_thumbnail(key, jpeg, frame)
         evicted = self._memory.add(samples)
         self._store.samples.remove(evicted.keys)
         self.metrics.novel_evicted.inc(evicted.novel)
@@ -306,19 +321,10 @@ class Discoverer:
         return answers
 
     def _recall(self, entry: Entry) -> Answer:
-        status, label, class_id = describe(entry.class_id, self.catalog)
-        recalled: Answer = {
-            "status": status,
-            "label": label,
-            "class_id": class_id,
-            "confidence": entry.confidence,
-            "novelty": entry.novelty,
-            "candidates": [],
-            "model": self.model.id,
-            "catalog_version": self.catalog.version,
-        }
-        if entry.reason is not None:
-            recalled["reason"] = entry.reason
+        status, label, class_id = entry.describe(self.catalog)
+        recalled = no_class(entry.reason, self.catalog, self.model.id)
+        recalled["status"], recalled["label"], recalled["class_id"] = status, label, class_id
+        recalled["confidence"] = entry.confidence
         return recalled
 
     def _same(self, first: int | None, second: int | None) -> bool:
@@ -329,8 +335,14 @@ class Discoverer:
     def _revise(self, entry: Entry, given: Answer) -> None:
         # An image's class changes only with the catalog, whose version rises even over a restore.
         revision = self.catalog.version
-        self._store.ledger.revise(entry.key, given, revision)
-        result = to_result(entry.id, given, entry.source.to_json(), revision)
+        entry = entry._replace(
+            class_id=ledger_class(given), confidence=given["confidence"], revision=revision
+        )
+        self._store.ledger.revise(entry)
+        result = to_result(entry.id, given, entry.source.to_json(), revision, entry.about)
+        result["novelty"] = entry.novelty
+        if labeller := entry.labelled_by(self.catalog):
+            result["labelled_by"] = labeller
         self._store.announce("results", entry.id, result, entry.headers)
         self.metrics.revisions.inc()
 
@@ -343,7 +355,7 @@ class Discoverer:
         class_ids = np.array([class_id for _, _, class_id in kept])
         weights = np.where(class_ids == NOVEL, 1, one_in)
         samples = Samples(keys, embeddings, class_ids, np.zeros(len(kept), bool), weights)
-        self._add_samples(samples, [observation.thumbnail for _, observation, _ in kept])
+        self._add_samples(samples, [(seen.thumbnail, seen.frame) for _, seen, _ in kept])
 
     def _report(self) -> None:
         known = sum(info.known for info in self.catalog.classes)

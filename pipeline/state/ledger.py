@@ -1,17 +1,33 @@
-"""The ledger: one row for each source, with its last published answer."""
+"""The ledger: one row for each source and box, with its last published answer."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sptnet.discovery.catalog import NOVEL
-from sptnet.inference.results import Answer
+from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.formats.boxes import AnyBox, parse_box
+from sptnet.formats.context import Context
+from sptnet.inference.results import (
+    Answer,
+    ContextFields,
+    Labeller,
+    Status,
+    context_fields,
+    describe,
+)
 
 from ..records import Observation, Source, pack_headers
 
 
+def box_of_key(key: str) -> AnyBox | None:
+    return parse_box(json.loads(key)) if key else None
+
+
 class Entry(NamedTuple):
+    """Without a class, it was rejected if it has a reason, and is an empty frame otherwise."""
+
     key: int
     id: str
     topic: str
@@ -21,14 +37,36 @@ class Entry(NamedTuple):
     class_id: int | None
     confidence: float | None
     novelty: float | None
+    """As on arrival."""
     revision: int
     reason: str | None
     headers: str
     seen: float
+    box: str
+    """Its `box_key`."""
+    camera: str | None
+    scene: str | None
+    time: str | None
+    by_person: bool
 
     @property
     def source(self) -> Source:
         return Source(self.topic, self.partition, self.offset, self.timestamp)
+
+    @property
+    def about(self) -> ContextFields:
+        return context_fields(Context(self.camera, self.scene, self.time), box_of_key(self.box))
+
+    def describe(self, catalog: Catalog) -> tuple[Status, str | None, int | None]:
+        if self.class_id is None:
+            return "empty" if self.reason is None else "rejected", None, None
+        return describe(self.class_id, catalog)
+
+    def labelled_by(self, catalog: Catalog) -> Labeller | None:
+        if self.class_id is None:
+            return None
+        retired = self.class_id != NOVEL and catalog.resolve(self.class_id) == NOVEL
+        return "person" if self.by_person and not retired else "model"
 
 
 _SELECT = f"SELECT {', '.join(Entry._fields)} FROM ledger"
@@ -36,14 +74,16 @@ _REPLACE = (
     f"REPLACE INTO ledger ({', '.join(Entry._fields)}) "
     f"VALUES (NULL{', ?' * (len(Entry._fields) - 1)})"
 )
+_SAME_SOURCE = "id = ? AND topic = ? AND partition = ? AND offset = ? AND timestamp = ?"
 # Offsets order one partition. Only timestamps can order an id that turned up in several.
+# The boxes of one source tie, and so are all kept.
 _LATEST_OF_EACH_ID = """
     SELECT key FROM (
-        SELECT key, row_number() OVER (
+        SELECT key, rank() OVER (
             PARTITION BY id ORDER BY timestamp DESC, topic DESC, partition DESC
         ) AS rank
         FROM (
-            SELECT key, id, topic, partition, timestamp, row_number() OVER (
+            SELECT key, id, topic, partition, timestamp, rank() OVER (
                 PARTITION BY id, topic, partition ORDER BY offset DESC, timestamp DESC
             ) AS rank FROM ledger
         ) WHERE rank = 1
@@ -52,7 +92,7 @@ _LATEST_OF_EACH_ID = """
 
 
 def ledger_class(given: Answer) -> int | None:
-    """Return an answer's class as the ledger writes it: NOVEL, or None for a rejected image."""
+    """Return an answer's class as the ledger writes it: NOVEL, or None if not embedded."""
     return NOVEL if given["status"] == "novel" else given["class_id"]
 
 
@@ -64,9 +104,24 @@ class Ledger:
     def last_key(self) -> int:
         return self._db.execute("SELECT coalesce(max(key), 0) FROM ledger").fetchone()[0]
 
-    def find(self, image_id: str, source: Source) -> Entry | None:
-        where = "id = ? AND topic = ? AND partition = ? AND offset = ? AND timestamp = ?"
-        return next(self._select(f"WHERE {where}", image_id, *source), None)
+    def find(self, image_id: str, source: Source, box: str) -> Entry | None:
+        return next(self._select(f"WHERE {_SAME_SOURCE} AND box = ?", image_id, *source, box), None)
+
+    def scene_of(self, image_id: str, source: Source) -> str | None:
+        """Return the scene that any box of a source was given."""
+        rows = self._select(f"WHERE {_SAME_SOURCE} AND scene NOT NULL LIMIT 1", image_id, *source)
+        return next((entry.scene for entry in rows), None)
+
+    def rows_of_last_source(self) -> int:
+        if (last := self.get(self.last_key)) is None:
+            return 0
+        query = f"SELECT count(*) FROM ledger WHERE {_SAME_SOURCE}"
+        return self._db.execute(query, (last.id, *last.source)).fetchone()[0]
+
+    def was_rejected(self, image_id: str) -> bool:
+        """Whether the latest row of an id is a rejection."""
+        latest = self._select("WHERE id = ? ORDER BY key DESC LIMIT 1", image_id)
+        return any(entry.reason for entry in latest)
 
     def has_id(self, image_id: str) -> bool:
         return any(self._select("WHERE id = ? LIMIT 1", image_id))
@@ -89,8 +144,13 @@ class Ledger:
         query = "SELECT key, ledger.class_id FROM samples CROSS JOIN ledger USING (key)"
         return dict(self._db.execute(query))
 
+    def keys_by_person(self) -> set[int]:
+        """Return the stored samples whose class a person chose for that very image."""
+        query = "SELECT key FROM samples CROSS JOIN ledger USING (key) WHERE by_person"
+        return {key for (key,) in self._db.execute(query)}
+
     def add(self, observation: Observation) -> Entry:
-        """Write a worker's answer, in place of any earlier row for its source."""
+        """Write a worker's answer, in place of any earlier row for its source and box."""
         result = observation.result
         values = (
             result["id"],
@@ -102,15 +162,18 @@ class Ledger:
             result.get("reason"),
             pack_headers(observation.headers),
             time.time(),
+            observation.box_key,
+            *map(result.get, ("camera", "scene", "time")),
+            False,
         )
         cursor = self._db.execute(_REPLACE, values)
         return Entry._make((cursor.lastrowid, *values))
 
-    def revise(self, key: int, given: Answer, revision: int) -> None:
+    def revise(self, entry: Entry) -> None:
         self._db.execute(
-            "UPDATE ledger SET class_id = ?, confidence = ?, novelty = ?, revision = ? "
-            "WHERE key = ?",
-            (ledger_class(given), given["confidence"], given["novelty"], revision, key),
+            "UPDATE ledger SET class_id = :class_id, confidence = :confidence, "
+            "revision = :revision, by_person = :by_person WHERE key = :key",
+            entry._asdict(),
         )
 
     def keep_latest(self, rows: int) -> None:

@@ -1,13 +1,21 @@
 """The stored vectors, from which FAISS is rebuilt, and the thumbnails of their images."""
 
+import hashlib
+import json
 import sqlite3
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.samples import Samples
+from sptnet.formats.boxes import AnyBox, Box, box_key
+from sptnet.formats.context import Context
+from sptnet.inference.decoders import FrameThumbnail
+
+from .ledger import box_of_key
 
 _HALF = np.dtype("<f2")
 _COLUMNS = "key, class_id, pinned, weight, embedding"
@@ -25,10 +33,22 @@ _SURPLUS_THUMBNAILS = f"""
         ORDER BY min(rank, :per_class), pinned DESC, key DESC LIMIT :total
     )
 """
+_FRAMED = "FROM images JOIN frames ON frame = digest"
 _NAMED = (
     "SELECT {0} FROM ledger WHERE {1} = :value "
     "UNION ALL SELECT {0} FROM examples WHERE {1} = :value"
 )
+
+
+class Origin(NamedTuple):
+    """What is known of a streamed or taught sample's image."""
+
+    id: str
+    seen: float
+    box: AnyBox | None
+    camera: str | None
+    scene: str | None
+    time: str | None
 
 
 class SampleTable:
@@ -66,19 +86,39 @@ class SampleTable:
         for table in ("samples", "images", "examples"):
             self._db.executemany(f"DELETE FROM {table} WHERE key = ?", zip(keys.tolist()))
 
-    def add_examples(self, keys: Iterable[int], ids: Iterable[str]) -> None:
-        rows = [(key, image_id, time.time()) for key, image_id in zip(keys, ids, strict=True)]
-        self._db.executemany("INSERT INTO examples VALUES (?, ?, ?)", rows)
+    def add_example(self, key: int, image_id: str, box: AnyBox | None, context: Context) -> None:
+        row = (image_id, time.time(), box_key(box), context.camera, context.scene, context.time)
+        self._db.execute("INSERT INTO examples VALUES (?, ?, ?, ?, ?, ?, ?)", (key, *row))
 
-    def origin(self, key: int) -> tuple[str, float] | None:
-        """Return the id and arrival time of a streamed or taught image."""
-        return self._db.execute(_NAMED.format("id, seen", "key"), {"value": key}).fetchone()
+    def origin(self, key: int) -> Origin | None:
+        query = _NAMED.format(", ".join(Origin._fields), "key")
+        row = self._db.execute(query, {"value": key}).fetchone()
+        return row and Origin._make(row)._replace(box=box_of_key(row[2]))
+
+    def cameras(self) -> dict[int, str]:
+        """Return the camera of each streamed or taught sample that has one, by key."""
+        part = "SELECT key, camera FROM samples CROSS JOIN {} USING (key) WHERE camera NOT NULL"
+        return dict(
+            self._db.execute(f"{part.format('ledger')} UNION ALL {part.format('examples')}")
+        )
 
     def keys_of(self, image_id: str) -> list[int]:
         return [key for (key,) in self._db.execute(_NAMED.format("key", "id"), {"value": image_id})]
 
-    def add_thumbnails(self, images: Iterable[tuple[int, bytes]]) -> None:
-        self._db.executemany("INSERT INTO images VALUES (?, ?)", images)
+    def add_thumbnail(self, key: int, jpeg: bytes, frame: FrameThumbnail | None) -> None:
+        """Crops of one frame share its thumbnail, which goes with the last of them."""
+        digest = outline = None
+        if frame:
+            digest, outline = hashlib.sha256(frame.jpeg).digest()[:16], json.dumps(frame.outline)
+            self._db.execute("INSERT OR IGNORE INTO frames VALUES (?, ?)", (digest, frame.jpeg))
+        self._db.execute("INSERT INTO images VALUES (?, ?, ?, ?)", (key, jpeg, digest, outline))
+
+    def frame(self, key: int) -> FrameThumbnail | None:
+        row = self._db.execute(f"SELECT frames.jpeg, outline {_FRAMED} WHERE key = ?", (key,))
+        return next((FrameThumbnail(jpeg, Box(*json.loads(box))) for jpeg, box in row), None)
+
+    def frame_keys(self) -> np.ndarray:
+        return np.array([key for (key,) in self._db.execute(f"SELECT key {_FRAMED}")], np.int64)
 
     def thumbnail(self, key: int) -> bytes | None:
         row = self._db.execute("SELECT jpeg FROM images WHERE key = ?", (key,)).fetchone()
@@ -88,8 +128,12 @@ class SampleTable:
         return np.array([key for (key,) in self._db.execute("SELECT key FROM images")], np.int64)
 
     def remove_thumbnails(self, keys: Iterable[int]) -> int:
-        """Delete thumbnails, and return how many there were."""
-        return self._db.executemany("DELETE FROM images WHERE key = ?", zip(keys)).rowcount
+        """Delete thumbnails, and the frames that show them. Return how many there were."""
+        rows = [*zip(keys)]
+        self._db.executemany(
+            "DELETE FROM frames WHERE digest = (SELECT frame FROM images WHERE key = ?)", rows
+        )
+        return self._db.executemany("DELETE FROM images WHERE key = ?", rows).rowcount
 
     def cap_thumbnails(self, per_class: int, total: int) -> None:
         self._db.execute(_SURPLUS_THUMBNAILS, {"per_class": per_class, "total": total})

@@ -4,6 +4,7 @@ A new state is a version 1 state, migrated. To extend version 2, add to `_NEW_CO
 `_NEW_TABLES`: both the migration and the read-only view of version 1 follow from them.
 """
 
+import re
 import sqlite3
 
 from sptnet.formats.state_folder import FORMAT_VERSION
@@ -86,14 +87,35 @@ CREATE TRIGGER count_expiry AFTER DELETE ON ledger BEGIN
 END;
 """
 
-# Table, column and type. Rows from version 1 hold NULL.
+# Table, column, type, and the value in rows from version 1.
 _NEW_COLUMNS = [
-    ("offsets", "leader_epoch", "INTEGER"),
-    ("ledger", "fingerprint", "BLOB"),
+    ("offsets", "leader_epoch", "INTEGER", "NULL"),
+    ("ledger", "fingerprint", "BLOB", "NULL"),
+    ("ledger", "by_person", "INTEGER NOT NULL", "0"),
+    *(
+        (table, *column)
+        for table in ("ledger", "examples")
+        for column in (
+            ("box", "TEXT NOT NULL", "''"),
+            ("camera", "TEXT", "NULL"),
+            ("scene", "TEXT", "NULL"),
+            ("time", "TEXT", "NULL"),
+        )
+    ),
+    ("samples", "camera_code", "INTEGER NOT NULL", "0"),
+    ("samples", "scene_code", "INTEGER NOT NULL", "0"),
+    ("images", "frame", "BLOB", "NULL"),
+    ("images", "outline", "TEXT", "NULL"),
 ]
-_NEW_TABLES = ""
+_NEW_TABLES = "CREATE TABLE frames (digest BLOB PRIMARY KEY, jpeg BLOB NOT NULL);"
 # Indexes, triggers and the conversion of rows, which only the state's writer needs.
 _CONVERSION = """
+CREATE UNIQUE INDEX ledger_by_source ON ledger (id, topic, partition, offset, timestamp, box);
+CREATE INDEX images_by_frame ON images (frame) WHERE frame NOT NULL;
+CREATE TRIGGER drop_frame AFTER DELETE ON images WHEN old.frame NOT NULL BEGIN
+    DELETE FROM frames
+    WHERE digest = old.frame AND NOT EXISTS (SELECT 1 FROM images WHERE frame = old.frame);
+END;
 ALTER TABLE files RENAME TO old_files;
 CREATE TABLE files (
     folder BLOB NOT NULL,
@@ -121,18 +143,35 @@ def is_current(db: sqlite3.Connection) -> bool:
 
 def migrate(db: sqlite3.Connection) -> None:
     """Turn version 1 into version 2, in one transaction."""
-    columns = "".join("ALTER TABLE {} ADD COLUMN {} {};".format(*new) for new in _NEW_COLUMNS)
+    add = "ALTER TABLE {} ADD COLUMN {} {} DEFAULT {};".format
+    columns = "".join(add(*new) for new in _NEW_COLUMNS)
     db.create_function("fingerprint", 2, fingerprint)
     with db:
         db.executescript(
-            f"BEGIN IMMEDIATE; {columns} {_NEW_TABLES} {_CONVERSION} "
+            f"BEGIN IMMEDIATE; {_ledger_without_unique(db)} {columns} {_NEW_TABLES} {_CONVERSION} "
             f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
         )
 
 
+def _ledger_without_unique(db: sqlite3.Connection) -> str:
+    """Return SQL that drops the constraint of one row a source, by copying the table."""
+    query = (
+        "SELECT sql FROM sqlite_schema WHERE tbl_name = 'ledger' AND sql NOT NULL ORDER BY rowid"
+    )
+    table, *dependents = (sql for (sql,) in db.execute(query))
+    table = re.sub(r",\s*UNIQUE \(.*\)", "", table)
+    return (
+        f"ALTER TABLE ledger RENAME TO old_ledger; {table}; "
+        "INSERT INTO ledger SELECT * FROM old_ledger; DROP TABLE old_ledger; "
+        f"{'; '.join(dependents)};"
+    )
+
+
 def view_as_current(db: sqlite3.Connection) -> None:
     """Let version 2's queries run on version 1, through temporary views. The file is unchanged."""
-    for table in {table for table, _, _ in _NEW_COLUMNS}:
-        added = ", ".join(f"NULL AS {name}" for owner, name, _ in _NEW_COLUMNS if owner == table)
+    for table in {table for table, *_ in _NEW_COLUMNS}:
+        added = ", ".join(
+            f"{value} AS {name}" for owner, name, _, value in _NEW_COLUMNS if owner == table
+        )
         db.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {added} FROM main.{table}")
     db.executescript(_NEW_TABLES.replace("CREATE TABLE", "CREATE TEMP TABLE"))

@@ -11,14 +11,18 @@ from typing import Self
 import numpy as np
 
 from sptnet.discovery.samples import Samples
+from sptnet.formats.boxes import Box
+from sptnet.formats.context import Context
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import SAMPLES, ModelFolder
-from sptnet.inference.origins import starting_images
+from sptnet.formats.stored_examples import starting_examples
 from sptnet.inference.recognizer import starting_catalog
 
 from .reader import StateReader, read_state
 
 _DIGEST_LENGTH = 12
+
+type Crop = tuple[Path, Box | None]
 
 
 def thumbnail_digest(jpeg: bytes) -> str:
@@ -54,16 +58,21 @@ class StateView:
 
     def image_id(self, row: int) -> str:
         origin = self._reader.samples.origin(int(self.samples.keys[row]))
-        return origin[0] if origin else ""
+        return origin.id if origin else ""
+
+    def context(self, row: int) -> Context:
+        """Return the camera, scene and time of a streamed or taught sample."""
+        origin = self._reader.samples.origin(int(self.samples.keys[row]))
+        return Context(origin.camera, origin.scene, origin.time) if origin else Context()
 
     @cached_property
     def digests(self) -> dict[str, int]:
         """The row for the digest of each thumbnail."""
         return {thumbnail_digest(self.thumbnail(row)): row for row in self.stored.tolist()}
 
-    def rows_of_files(self, current: ModelFolder) -> dict[Path, int]:
-        """Return the row for each file that the current model brought along as a sample."""
-        files = starting_images(current)
+    def rows_of_files(self, current: ModelFolder) -> dict[Crop, int]:
+        """Return the row for each file and box that the current model brought as a sample."""
+        files = starting_crops(current)
         keys = enumerate(self.samples.keys.tolist())
         return {files[key]: row for row, key in keys if key in files}
 
@@ -76,7 +85,7 @@ class StateView:
         holders = defaultdict(list, {info.name: [info.id] for info in self.catalog.classes})
         for name, class_id in reversed(self._reader.get("former_names", [])):
             holders[name].append(self.catalog.resolve(class_id))
-        labels, files = starting_labels(model), starting_images(model)
+        labels, files = starting_labels(model), starting_crops(model)
         rows = self.rows_of_files(current)
         shared = Counter(
             (label, int(self.class_ids[rows[files[key]]]))
@@ -88,6 +97,11 @@ class StateView:
             for label in sorted(set(labels.values()))
             if holders[label]
         }
+
+
+def starting_crops(model: ModelFolder) -> dict[int, Crop]:
+    """Return the file and the box of each sample that a model starts with, by key."""
+    return {key: (example.path, example.box) for key, example in starting_examples(model).items()}
 
 
 def starting_labels(model: ModelFolder) -> dict[int, str]:

@@ -28,6 +28,25 @@ Token = Annotated[
     setting("token", "The API's token. Off loopback, a stream given none makes its own."),
 ]
 TopicPrefix = Annotated[str, setting("topic-prefix", "Starts the names of the topics and groups.")]
+MetadataFile = Annotated[
+    Path | None,
+    setting("metadata", "A CSV, COCO or MegaDetector file of boxes, cameras, scenes and times."),
+]
+MinConfidence = Annotated[
+    float | None, setting("min-confidence", "Drop a detector's boxes below this.", min=0, max=1)
+]
+CameraFrom = Annotated[
+    str | None,
+    setting("camera-from", "A folder's level (1 is the first, -1 the last), or a regex."),
+]
+SceneGap = Annotated[
+    float,
+    setting("scene-gap", "A camera's frames this many seconds apart are one scene.", min=0),
+]
+AllowLinks = Annotated[
+    list[str] | None,
+    setting("allow-links", "Fetch links below this https:// or s3:// prefix, or this folder."),
+]
 KafkaOptions = Annotated[
     str | None, setting("kafka-options", "More kafka-python settings, as a JSON object.")
 ]

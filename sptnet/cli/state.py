@@ -20,9 +20,9 @@ def labels(
         bool, typer.Option("--every-source", help="Also images whose id was used again.")
     ] = False,
 ) -> None:
-    """Print the current label of every image, as CSV."""
+    """Print the current label of every image or box, as CSV."""
     from sptnet.formats.tables import write_csv
-    from sptnet.pipeline.state.labels import COLUMNS, current_labels
+    from sptnet.pipeline.state.labels import COLUMNS, current_labels, to_cells
 
     found = current_labels(state, every_source)
     rows = chain([*islice(found, 1)], found)  # A state that cannot be read gets no CSV header.
@@ -30,7 +30,7 @@ def labels(
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
         return
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
-        write_csv(out, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+        write_csv(out, COLUMNS, map(to_cells, rows))
 
 
 def backup(

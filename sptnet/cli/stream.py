@@ -7,11 +7,16 @@ from typing import Annotated
 import typer
 
 from sptnet.cli.options import (
+    AllowLinks,
+    CameraFrom,
     DeviceOption,
     Host,
     KafkaOptions,
+    MetadataFile,
+    MinConfidence,
     Model,
     Port,
+    SceneGap,
     Token,
     TopicPrefix,
     setting,
@@ -27,8 +32,13 @@ def stream(
     state: Annotated[
         Path | None, setting("state", "Where the stream keeps what it learns.")
     ] = None,
-    folder: Annotated[Path | None, setting("folder", "Read the files in this folder.")] = None,
+    folder: Annotated[str | None, setting("folder", "Read this folder, or s3:// prefix.")] = None,
     watch: Annotated[bool, setting("watch", "Keep reading files as they appear.")] = False,
+    metadata: MetadataFile = None,
+    min_confidence: MinConfidence = None,
+    camera_from: CameraFrom = None,
+    scene_gap: SceneGap = _DEFAULT.scene_gap,
+    allow_links: AllowLinks = None,
     kafka: Annotated[str | None, setting("kafka", "Read from Kafka at HOST:PORT.")] = None,
     role: Annotated[Role, setting("role", "On Kafka: many workers, one discoverer.")] = Role.ALL,
     topic_prefix: TopicPrefix = "sptnet",
@@ -57,11 +67,17 @@ def stream(
     ] = _DEFAULT.stored_images_per_class,
 ) -> None:
     """Label images as they come, and discover new classes among them."""
+    from sptnet.formats.listing import ContextOptions, to_place
     from sptnet.formats.model_folder import ModelFolder
     from sptnet.pipeline import service
 
     if (folder is None) == (kafka is None):
         raise UserError("Give either --folder FOLDER or --kafka HOST:PORT.")
+    options = ContextOptions(metadata, min_confidence, camera_from, scene_gap)
+    if kafka is not None and (metadata or camera_from):
+        raise UserError(
+            "On Kafka, context comes in headers. Give --metadata and --camera-from to send."
+        )
     opened = ModelFolder.open(model)
     settings = StreamSettings(
         device=device,
@@ -70,6 +86,8 @@ def stream(
         ledger_rows=ledger_rows,
         stored_images=stored_images,
         stored_images_per_class=stored_images_per_class,
+        scene_gap=scene_gap,
+        allow_links=tuple(allow_links or ()),
         host=host,
         port=port,
         token=token,
@@ -83,20 +101,31 @@ def stream(
     elif folder is not None:
         if state is None or role != Role.ALL:
             raise UserError("--folder needs --state DIR, and takes no --role.")
-        service.stream_folder(opened, state, folder, watch, settings, sys.stdout, stop)
+        place = to_place(folder)
+        service.stream_folder(opened, state, place, options, watch, settings, sys.stdout, stop)
         if stop.is_set() and not watch:
             sys.exit("Stopped early. The same command carries on from here.")
 
 
 def send(
-    folder: Annotated[Path, typer.Argument(help="Its files are sent in name order.")],
     kafka: Annotated[str, setting("kafka", "The broker, as HOST:PORT.")],
+    folder: Annotated[
+        str | None,
+        typer.Argument(help="A folder or s3:// prefix. By default, the images of --metadata."),
+    ] = None,
+    metadata: MetadataFile = None,
+    min_confidence: MinConfidence = None,
+    camera_from: CameraFrom = None,
+    scene_gap: SceneGap = _DEFAULT.scene_gap,
     rate: Annotated[float | None, typer.Option(help="At most this many a second.", min=0)] = None,
     topic_prefix: TopicPrefix = "sptnet",
     kafka_options: KafkaOptions = None,
 ) -> None:
-    """Send a folder of images to a stream on Kafka."""
+    """Send images to a stream on Kafka, in name order. Links are sent as links."""
+    from sptnet.formats.listing import ContextOptions, to_place
     from sptnet.pipeline.kafka.cluster import Cluster
     from sptnet.pipeline.kafka.send import send_folder
 
-    send_folder(folder, Cluster.configure(kafka, topic_prefix, kafka_options), rate)
+    options = ContextOptions(metadata, min_confidence, camera_from, scene_gap)
+    cluster = Cluster.configure(kafka, topic_prefix, kafka_options)
+    send_folder(to_place(folder) if folder else None, cluster, rate, options)

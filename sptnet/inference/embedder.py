@@ -3,9 +3,8 @@
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, Self
@@ -13,12 +12,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sptnet.formats.boxes import box_key
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError
 from sptnet.formats.images import ImageSource, open_encoded
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.inference.decoders import Decoded, Decoder, IsolatedDecoder
+from sptnet.inference.decoders import Decoded, Decoder, FrameThumbnail, IsolatedDecoder, Parts
 from sptnet.inference.devices import Device
+from sptnet.inference.futures import forward, in_order
 from sptnet.inference.repeats import LruCache, content_key
 from sptnet.inference.session import open_session
 
@@ -30,22 +31,35 @@ _MAX_HASHED_FILE_BYTES = 2**26
 
 
 class Embedded(NamedTuple):
-    """An embedding, or else the reason why the image has none."""
+    """An embedding, or else the reason why there is none. With neither, the frame is empty."""
 
     embedding: NDArray[np.float32] | None
     thumbnail: bytes | None = None
     reason: str | None = None
+    frame: FrameThumbnail | None = None
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        pictures = len(self.thumbnail or b"") + (len(self.frame.jpeg) if self.frame else 0)
+        return pictures + (0 if self.embedding is None else self.embedding.nbytes)
 
 
 class _Request(NamedTuple):
     source: ImageSource
-    future: Future[Embedded]
+    boxes: Parts
+    future: Future[list[Embedded]]
     key: bytes | None
 
 
 class _Job(NamedTuple):
+    """One crop. The jobs of an image share its future, its key and its outcomes by position."""
+
     decoded: Decoded
-    future: Future[Embedded]
+    position: int
+    total: int
+    outcomes: dict[int, Embedded]
+    future: Future[list[Embedded]]
     key: bytes | None
 
 
@@ -66,7 +80,10 @@ class Embedder:
         self.provider = self._session.provider
         self.window = max(128, 4 * self._session.concurrency * self._session.batch_size)
         self._observe = observe
-        self._repeats = LruCache[Embedded]() if answer_repeats else None
+        self._repeats = LruCache[list[Embedded]]() if answer_repeats else None
+        # One image may have a thousand crops, so the callers' window does not bound them.
+        self._free_slots = threading.Semaphore(self.window)
+        self._settling = threading.Lock()
         self._encoded: SimpleQueue[_Request | None] = SimpleQueue()
         self._decoded: SimpleQueue[_Job | None] = SimpleQueue()
         kind = IsolatedDecoder if isolate_decoding else Decoder
@@ -76,21 +93,29 @@ class Embedder:
         ]
         self._runners = [_start(self._network_loop) for _ in range(self._session.concurrency)]
 
-    def submit(self, source: ImageSource, key: bytes | None = None) -> Future[Embedded]:
-        """A caller that has the bytes' `content_key` saves hashing them again."""
-        future: Future[Embedded] = Future()
-        self._encoded.put(_Request(source, future, key))
+    def submit(self, source: ImageSource) -> Future[Embedded]:
+        """Embed a whole frame."""
+        whole: Future[Embedded] = Future()
+        forward(self.submit_parts(source, [None]), whole, lambda parts: parts[0])
+        return whole
+
+    def submit_parts(
+        self, source: ImageSource, boxes: Parts, key: bytes | None = None
+    ) -> Future[list[Embedded]]:
+        """Embed each box from one decode. The bytes' `content_key` saves hashing them again."""
+        future: Future[list[Embedded]] = Future()
+        self._encoded.put(_Request(source, boxes, future, key))
         return future
 
     def embed(self, sources: Iterable[ImageSource]) -> Iterator[Embedded]:
         """Yield one outcome for each source, in order."""
-        pending: deque[Future[Embedded]] = deque()
-        for source in sources:
-            pending.append(self.submit(source))
-            if len(pending) >= self.window:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        return (whole for (whole,) in self.embed_parts((source, [None]) for source in sources))
+
+    def embed_parts(self, images: Iterable[tuple[ImageSource, Parts]]) -> Iterator[list[Embedded]]:
+        """Yield the outcomes of each image's boxes, in order."""
+        return in_order(
+            ((self.submit_parts(*image), len(image[1])) for image in images), self.window
+        )
 
     def close(self) -> None:
         """Stop the threads and child processes. Images that still wait are cancelled."""
@@ -110,23 +135,37 @@ class Embedder:
 
     def _decode_loop(self, decoder: Decoder) -> None:
         while request := self._encoded.get():
-            source, future, key = request
-            started, stage = time.perf_counter(), "decode"
+            source, boxes, future, key = request
+            started, stage, crops = time.perf_counter(), "decode", []
             try:
                 if self._repeats and not key:
                     source, key = _with_key(source)
+                # All the boxes together decide the scale at which each is cut.
+                key = key and content_key(key + "".join(map(box_key, boxes)).encode())
                 if key and self._repeats and (known := self._repeats.get(key)):
                     stage = "repeat"
                     future.set_result(known)
                 else:
-                    self._decoded.put(_Job(decoder.decode(source), future, key))
+                    crops = decoder.decode_parts(source, boxes)
             except BadImageError as error:
-                future.set_result(Embedded(None, reason=str(error)))
+                future.set_result([Embedded(None, reason=str(error))] * len(boxes))
             except Exception as error:
                 future.set_exception(error)
             self._observe(stage, 1, time.perf_counter() - started)
+            self._queue_crops(crops, future, key)
         self._encoded.put(None)
         decoder.close()
+
+    def _queue_crops(
+        self, crops: list[Decoded | str], future: Future[list[Embedded]], key: bytes | None
+    ) -> None:
+        bad = {n: Embedded(None, reason=why) for n, why in enumerate(crops) if isinstance(why, str)}
+        if crops and len(bad) == len(crops):
+            future.set_result([*bad.values()])
+        for position, crop in enumerate(crops):
+            if isinstance(crop, Decoded):
+                self._free_slots.acquire()
+                self._decoded.put(_Job(crop, position, len(crops), bad, future, key))
 
     def _network_loop(self) -> None:
         while job := self._decoded.get():
@@ -138,6 +177,7 @@ class Embedder:
                         self._decoded.put(None)
                         break
                     batch.append(job)
+            self._free_slots.release(len(batch))
             self._run(batch)
         self._decoded.put(None)
 
@@ -147,18 +187,27 @@ class Embedder:
             embeddings = self._session.run(np.stack([job.decoded.pixels for job in batch]))
         except Exception as error:
             for job in batch:
-                job.future.set_exception(error)
+                with suppress(InvalidStateError):  # Another crop of its image failed first.
+                    job.future.set_exception(error)
             return
         self._observe("embed", len(batch), time.perf_counter() - started)
-        for (decoded, future, key), embedding in zip(batch, embeddings, strict=True):
-            if not np.isfinite(embedding).all():
-                future.set_result(Embedded(None, reason="the network gave no finite embedding"))
-                continue
-            # The row is copied so that it keeps alive neither its batch nor the runtime's arena.
-            embedded = Embedded(embedding.copy(), decoded.thumbnail)
-            if key and self._repeats:
-                self._repeats.put(key, embedded, embedding.nbytes + len(decoded.thumbnail or b""))
-            future.set_result(embedded)
+        for job, embedding in zip(batch, embeddings, strict=True):
+            if np.isfinite(embedding).all():
+                # A copy of the row keeps alive neither its batch nor the runtime's arena.
+                outcome = Embedded(embedding.copy(), job.decoded.thumbnail, None, job.decoded.frame)
+            else:
+                outcome = Embedded(None, reason="the network gave no finite embedding")
+            self._settle(job, outcome)
+
+    def _settle(self, job: _Job, outcome: Embedded) -> None:
+        with self._settling:
+            job.outcomes[job.position] = outcome
+            if len(job.outcomes) < job.total:
+                return
+        outcomes = [job.outcomes[position] for position in range(job.total)]
+        if job.key and self._repeats and not any(each.reason for each in outcomes):
+            self._repeats.put(job.key, outcomes, sum(each.size for each in outcomes))
+        job.future.set_result(outcomes)
 
 
 def _with_key(source: ImageSource) -> tuple[ImageSource, bytes | None]:

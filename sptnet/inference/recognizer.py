@@ -3,25 +3,35 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
-from itertools import batched, tee
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import batched, count, tee
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from PIL import Image
 from threadpoolctl import ThreadpoolController
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats import state_folder
+from sptnet.formats.context import Context
 from sptnet.formats.errors import UserError
+from sptnet.formats.fetcher import Fetcher
 from sptnet.formats.files import image_id
 from sptnet.formats.images import ImageSource
+from sptnet.formats.links import Link, is_url
+from sptnet.formats.listing import PATIENCE_SECONDS
 from sptnet.formats.model_folder import CATALOG, ModelFolder
 from sptnet.inference.devices import Device
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.results import Result, answer, to_result
+from sptnet.inference.futures import in_order
+from sptnet.inference.intake import Intake
+from sptnet.inference.results import Result, answer, context_fields, to_result
+
+type Input = ImageSource | Mapping[str, Any]
+type Described = tuple[str, ImageSource | Link, Context]
 
 _BATCH_SIZE = 32
+_FIELDS = ("image", "id", "boxes", "camera", "scene", "time", "failure")
 # BLAS's thread limit is process-wide, and overlapping changes would not restore it.
 _BLAS_LOCK = threading.Lock()
 
@@ -29,50 +39,98 @@ _BLAS_LOCK = threading.Lock()
 class Recognizer:
     """Answers with a fixed catalog. It learns nothing, and any thread may call it."""
 
-    def __init__(self, model: ModelFolder, catalog: Catalog, device: str = Device.AUTO) -> None:
+    def __init__(
+        self,
+        model: ModelFolder,
+        catalog: Catalog,
+        device: str = Device.AUTO,
+        allow_links: Iterable[str] = (),
+    ) -> None:
         self.model = model
         self.catalog = catalog
+        allowed = [allow_links] if isinstance(allow_links, str) else allow_links
+        self.fetcher = Fetcher(allowed, PATIENCE_SECONDS)
         self._embedder = Embedder(model, device)
+        self._intake = Intake(self._embedder, self.fetcher)
         self._blas = ThreadpoolController().select(user_api="blas")
         weakref.finalize(self, self._embedder.close)
+        weakref.finalize(self, self._intake.close)
 
     @classmethod
     def load(
-        cls, model: str | Path, state: str | Path | None = None, device: str = Device.AUTO
+        cls,
+        model: str | Path,
+        state: str | Path | None = None,
+        device: str = Device.AUTO,
+        allow_links: Iterable[str] = (),
     ) -> Self:
-        """Open a model folder. With a stream's state, the classes found so far are known too."""
+        """Open a model folder. With a stream's state, the classes found so far are known too.
+
+        Links are fetched only below the `allow_links` prefixes.
+        """
         folder = ModelFolder.open(model)
         if state is None:
-            return cls(folder, starting_catalog(folder), device)
+            return cls(folder, starting_catalog(folder), device, allow_links)
         catalog = Catalog.from_bytes(state_folder.current_catalog(Path(state), folder.id))
-        return cls(folder, catalog, device)
+        return cls(folder, catalog, device, allow_links)
 
-    def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[Result]:
-        """Return a result for each path, Pillow image or encoded bytes, in order.
+    def predict(self, images: Iterable[Input] | Input) -> list[Result]:
+        """Return a result for each path, link, Pillow image or encoded bytes, in order.
 
-        One that cannot be read has the status "rejected" and a reason.
+        A dict has one of those as "image", and may have "id", "camera", "scene", "time" and
+        "boxes", each of which gets a result. What cannot be read is "rejected", with a reason.
         """
         return list(self.iter_predict(images))
 
-    def iter_predict(self, images: Iterable[ImageSource] | ImageSource) -> Iterator[Result]:
+    def iter_predict(self, images: Iterable[Input] | Input) -> Iterator[Result]:
         """Like `predict`, but yields results as they come, in bounded memory."""
-        if isinstance(images, str | os.PathLike | bytes | Image.Image):
+        if isinstance(images, str | os.PathLike | bytes | Image.Image | Mapping):
             images = [images]
-        to_name, to_embed = tee(map(_checked, images))
-        numbered = enumerate(to_name)
-        for batch in batched(self._embedder.embed(to_embed), _BATCH_SIZE, strict=False):
+        return self.answer_described(map(_described, count(), images))
+
+    def answer_described(self, images: Iterable[Described]) -> Iterator[Result]:
+        """Yield the results for each id, image and context."""
+        to_name, to_embed = tee(images)
+        submitted = (
+            (self._intake.submit(source, context), len(context.parts))
+            for _, source, context in to_embed
+        )
+        embedded = zip(in_order(submitted, self._embedder.window), to_name, strict=True)
+        parts = (
+            (part, name, {"position": position}, context_fields(image.context, box))
+            for position, (image, (name, _, _)) in enumerate(embedded)
+            for box, part in zip(image.context.parts, image.parts, strict=True)
+        )
+        for batch in batched(parts, _BATCH_SIZE, strict=False):
             # Idle BLAS threads would busy-wait on the network's cores.
             with _BLAS_LOCK, self._blas.limit(limits=1):
-                answers = answer(batch, self.catalog, self.model.id)
-            for given in answers:
-                position, image = next(numbered)
-                in_memory = isinstance(image, bytes | Image.Image)
-                name = str(position) if in_memory else image_id(str(image))
-                yield to_result(name, given, {"position": position})
+                answers = answer([row[0] for row in batch], self.catalog, self.model.id)
+            for (_, name, source, about), given in zip(batch, answers, strict=True):
+                yield to_result(name, given, source, about=about)
 
 
 def starting_catalog(model: ModelFolder) -> Catalog:
     return Catalog.from_bytes(model.verified(CATALOG).read_bytes())
+
+
+def _described(position: int, given: Input) -> Described:
+    fields = given if isinstance(given, Mapping) else {"image": given}
+    if "image" not in fields or fields.keys() - _FIELDS:
+        raise UserError(
+            f'A dict needs "image", and may have {", ".join(_FIELDS[1:])}. '
+            f"This one has {', '.join(map(str, fields)) or 'nothing'}."
+        )
+    image = _checked(fields["image"])
+    source = Link(image) if isinstance(image, str) and is_url(image) else image
+    name = str(position) if isinstance(image, bytes | Image.Image) else image_id(str(source))
+    boxes = fields.get("boxes")
+    # Detectors give arrays or tensors, or lists of them.
+    boxes = [*map(_plain, boxes)] if isinstance(boxes, list | tuple) else _plain(boxes)
+    return str(fields.get("id", name)), source, Context.from_json({**fields, "boxes": boxes})
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _checked(image: ImageSource) -> ImageSource:

@@ -1,14 +1,17 @@
-"""The answer for one image, as users see it."""
+"""The answer for one image or box, as users see it."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.formats.boxes import AnyBox
+from sptnet.formats.context import Context
 from sptnet.inference.embedder import Embedded
 
-Status = Literal["known", "discovered", "novel", "rejected"]
+Status = Literal["known", "discovered", "novel", "empty", "rejected"]
+Labeller = Literal["person", "model"]
 
 
 class Candidate(TypedDict):
@@ -29,17 +32,25 @@ class Answer(TypedDict):
     catalog_version: int
 
 
-class Result(Answer):
+class ContextFields(TypedDict, total=False):
+    box: list[float] | str
+    camera: str
+    scene: str
+    time: str
+
+
+class Result(Answer, ContextFields):
     id: str
     source: dict[str, Any]
     revision: int
+    labelled_by: NotRequired[Labeller]
 
 
 def answer(images: Sequence[Embedded], catalog: Catalog, model: str) -> list[Answer]:
     embeddings = [image.embedding for image in images if image.embedding is not None]
     answers = iter(answer_embeddings(np.stack(embeddings), catalog, model) if embeddings else [])
     return [
-        rejection(str(image.reason), catalog, model) if image.embedding is None else next(answers)
+        no_class(image.reason, catalog, model) if image.embedding is None else next(answers)
         for image in images
     ]
 
@@ -79,29 +90,44 @@ def answer_embeddings(
     return answers
 
 
-def rejection(reason: str, catalog: Catalog, model: str) -> Answer:
-    return {
-        "status": "rejected",
+def no_class(reason: str | None, catalog: Catalog, model: str) -> Answer:
+    """Return a rejection or, without a reason, the answer for a frame with nothing in it."""
+    given: Answer = {
+        "status": "empty" if reason is None else "rejected",
         "label": None,
         "class_id": None,
         "confidence": None,
         "novelty": None,
         "candidates": [],
-        "reason": reason,
         "model": model,
         "catalog_version": catalog.version,
     }
+    if reason is not None:
+        given["reason"] = reason
+    return given
 
 
-def describe(class_id: int | None, catalog: Catalog) -> tuple[Status, str | None, int | None]:
-    """Return a class id's current status, label and id. None stands for a rejected image."""
-    if class_id is None:
-        return "rejected", None, None
+def describe(class_id: int, catalog: Catalog) -> tuple[Status, str | None, int | None]:
+    """Return a class id's current status, label and id."""
     if catalog.resolve(class_id) == NOVEL:
         return "novel", None, None
     info = catalog.info(class_id)
     return "known" if info.known else "discovered", info.name, info.id
 
 
-def to_result(image_id: str, given: Answer, source: dict[str, Any], revision: int = 0) -> Result:
-    return {"id": image_id, **given, "source": source, "revision": revision}
+def context_fields(context: Context, box: AnyBox | None) -> ContextFields:
+    """Return those of a result's box, camera, scene and time that are known."""
+    fields = {name: getattr(context, name) for name in ("camera", "scene", "time")}
+    fields = {"box": None if box is None else box.to_json(), **fields}
+    return cast(ContextFields, {name: value for name, value in fields.items() if value is not None})
+
+
+def to_result(
+    image_id: str,
+    given: Answer,
+    source: dict[str, Any],
+    revision: int = 0,
+    about: ContextFields | None = None,
+) -> Result:
+    fields = {"id": image_id, **(about or {}), **given, "source": source, "revision": revision}
+    return cast(Result, fields)

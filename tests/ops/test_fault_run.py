@@ -3,7 +3,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from fault_check import check
+from fault_check import check, source_of
 from fault_run import fault_run
 from kafka_broker import MockBroker
 
@@ -20,11 +20,18 @@ def test_kills_and_a_broker_outage_lose_and_double_nothing(outcome):
     evidence, findings = outcome
     assert findings == {}
     assert len(evidence.dead_letters) >= 9 and len(evidence.events) > 3
-    assert any(result["revision"] for result in evidence.results)
+    assert any(result["revision"] and "box" in result for result in evidence.results)
+    assert len(evidence.sent) > 1100
 
 
 def lose_a_message(evidence):
-    evidence.results = [result for result in evidence.results if result["id"] != "good-500"]
+    lost = evidence.results[500]["id"]
+    evidence.results = [result for result in evidence.results if result["id"] != lost]
+
+
+def lose_a_box(evidence):
+    lost = next(source for source in evidence.sent if source[2])
+    evidence.results = [result for result in evidence.results if source_of(result) != lost]
 
 
 def lose_the_revisions(evidence):
@@ -45,6 +52,7 @@ def reuse_an_id(evidence):
     ("tamper", "finding"),
     [
         (lose_a_message, "no result"),
+        (lose_a_box, "no result"),
         (lose_the_revisions, "results that do not fold to the labels"),
         (reuse_a_version, "versions with two contents"),
         (reuse_an_id, "class ids with two meanings"),

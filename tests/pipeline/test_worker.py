@@ -37,8 +37,8 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
     for message in messages:
         worker.submit(message)
     answered = [pair for _ in messages for pair in worker.take(25, None)]
-    assert answered[-1][1].result["label"] == "class-3"
-    for message, (_, observation) in zip(messages, answered, strict=True):
+    assert answered[-1][1][0].result["label"] == "class-3"
+    for message, (_, (observation,)) in zip(messages, answered, strict=True):
         received = Observation.from_bytes(observation.to_bytes())
         assert (received.result["id"], received.source) == (message.id, message.source)
         assert (received.headers, received.thumbnail) == (message.headers, observation.thumbnail)
