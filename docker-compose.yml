@@ -76,7 +76,15 @@ services:
   worker:
     <<: *stream
     command: [stream, /model, --role, worker]
-    environment: *stream-environment
+    environment:
+      <<: *stream-environment
+      # Without a value, each is passed on only if it is set.
+      SPTNET_ALLOW_LINKS:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_REGION:
+      AWS_ENDPOINT_URL:
     deploy:
       replicas: ${SPTNET_WORKERS:-1}
     volumes: ["${SPTNET_MODEL_DIR:-demo-model}:/model:ro"]

@@ -88,7 +88,8 @@ class LocalStack(ExitStack):
             return str(self._paths.get(word, word))
 
         settings = COMPOSE[name]
-        environment = {key: local(value) for key, value in settings["environment"].items()}
+        given = settings["environment"].items()
+        environment = {key: local(value) for key, value in given if value is not None}
         environment |= self._stream.environment | {"SPTNET_HOST": "127.0.0.1"}
         environment["SPTNET_REDISCOVER_SECONDS"] = str(30 / self.speed)
         path = self._folder / f"{name}-{replica}"

@@ -24,6 +24,11 @@ jobs:
           # The runner has Chromium, and Compose as a plugin.
           plugin=$(docker info --format '{{range .ClientInfo.Plugins}}{{if eq .Name "compose"}}{{.Path}}{{end}}{{end}}')
           sudo ln --symbolic "$plugin" /usr/local/bin/docker-compose
+      - name: Install rclone, whose `serve s3` is newer than Ubuntu's package
+        run: |
+          "$CONDA/bin/conda" create --quiet --yes --prefix "$RUNNER_TEMP/rclone" \
+            --override-channels --channel conda-forge rclone
+          sudo ln --symbolic "$RUNNER_TEMP/rclone/bin/rclone" /usr/local/bin/rclone
       - run: make lint
       - run: make wheel-check
       - run: make test
@@ -38,7 +43,7 @@ jobs:
           python-version-file: .python-version
       - run: pip install ".[cpu,dev]" onnx
       - run: docker compose up --detach --wait kafka
-      - run: pytest tests/pipeline/test_kafka_stream.py tests/ops/test_stream_faults.py
+      - run: pytest tests/pipeline/test_kafka_stream.py tests/pipeline/test_kafka_context.py tests/ops/test_stream_faults.py
         env:
           SPTNET_TEST_KAFKA: 127.0.0.1:9092
       - name: The fault run

@@ -24,6 +24,51 @@ tests:
         eval_time: 92m
         exp_samples: [{value: 1}]
 
+  - name: a burst at one camera, which the others drown in the whole stream
+    interval: 30s
+    input_series:
+      - series: 'sptnet_images_total{job="sptnet", instance="a", status="known"}'
+        values: 0+2000x60
+      - series: 'sptnet_novel_class_images_total{job="sptnet", instance="a"}'
+        values: 0+100x40 4120+120x19
+      - series: 'sptnet_camera_images_total{job="sptnet", instance="a", camera="gate"}'
+        values: 0+40x60
+      - series: 'sptnet_camera_novel_class_images_total{job="sptnet", instance="a", camera="gate"}'
+        values: 0+2x40 102+22x19
+      - series: 'sptnet_camera_images_total{job="sptnet", instance="a", camera="yard"}'
+        values: 0+1960x60
+      - series: 'sptnet_camera_novel_class_images_total{job="sptnet", instance="a", camera="yard"}'
+        values: 0+98x60
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1d]))
+        eval_time: 20m
+        exp_samples: []
+      - expr: group by (camera) (max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1d]))
+        eval_time: 29m
+        exp_samples: [{labels: '{camera="gate"}', value: 1}]
+    alert_rule_test:
+      - alertname: NovelClassRateSpike
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {job: sptnet, camera: gate, severity: warning}
+            exp_annotations:
+              summary: 55% of recent images from gate are novel or of a class found lately, far more than before.
+              runbook: docs/alerts.md#novelclassratespike
+
+  - name: empty frames stop, and the subjects are as novel as before
+    interval: 30s
+    input_series:
+      - series: 'sptnet_images_total{job="sptnet", instance="a", status="known"}'
+        values: 0+100x60
+      - series: 'sptnet_images_total{job="sptnet", instance="a", status="empty"}'
+        values: 0+900x40 36000+0x19
+      - series: 'sptnet_novel_class_images_total{job="sptnet", instance="a"}'
+        values: 0+30x60
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="NovelClassRateSpike", alertstate="firing"}[1d]))
+        eval_time: 30m
+        exp_samples: []
+
   - name: a burst three minutes into a deployment
     interval: 30s
     input_series:

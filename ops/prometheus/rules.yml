@@ -4,30 +4,47 @@ groups:
     rules:
       # The short window sees a sharp burst at once. The long one gathers enough of a slow stream.
       # Each is compared with the hour before it, or with as much of that hour as there is.
+      # Every series exists for the whole stream, and with a `camera` label for each camera.
       - record: sptnet:images:recent
         labels: {window: short}
-        expr: sum by (job) (increase(sptnet_images_total{status!="rejected"}[1m]))
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[1m]))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[1m]))
       - record: sptnet:novel_class_images:recent
         labels: {window: short}
-        expr: sum by (job) (increase(sptnet_novel_class_images_total[1m]))
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[1m]))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[1m]))
       - record: sptnet:images:baseline
         labels: {window: short}
-        expr: sum by (job) (increase(sptnet_images_total{status!="rejected"}[1h] offset 1m))
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[1h] offset 1m))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[1h] offset 1m))
       - record: sptnet:novel_class_images:baseline
         labels: {window: short}
-        expr: sum by (job) (increase(sptnet_novel_class_images_total[1h] offset 1m))
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[1h] offset 1m))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[1h] offset 1m))
       - record: sptnet:images:recent
         labels: {window: long}
-        expr: sum by (job) (increase(sptnet_images_total{status!="rejected"}[10m]))
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[10m]))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[10m]))
       - record: sptnet:novel_class_images:recent
         labels: {window: long}
-        expr: sum by (job) (increase(sptnet_novel_class_images_total[10m]))
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[10m]))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[10m]))
       - record: sptnet:images:baseline
         labels: {window: long}
-        expr: sum by (job) (increase(sptnet_images_total{status!="rejected"}[1h] offset 10m))
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[1h] offset 10m))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[1h] offset 10m))
       - record: sptnet:novel_class_images:baseline
         labels: {window: long}
-        expr: sum by (job) (increase(sptnet_novel_class_images_total[1h] offset 10m))
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[1h] offset 10m))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[1h] offset 10m))
 
       - record: sptnet:novel_share:recent
         expr: clamp_max(sptnet:novel_class_images:recent / (sptnet:images:recent > 0), 1)
@@ -41,7 +58,7 @@ groups:
       # Enough images on both sides, 5 points more, twice the odds, and 4 standard errors.
       - alert: NovelClassRateSpike
         expr: |
-          max by (job) (
+          max by (job, camera) (
             sptnet:novel_share:recent
             and sptnet:novel_class_images:recent >= 20
             and sptnet:images:baseline >= 50
@@ -58,8 +75,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $value | humanizePercentage }} of recent images are novel or of a class found lately,
-            far more than before.
+            {{ $value | humanizePercentage }} of recent images{{ with $labels.camera }} from {{ . }}{{ end }}
+            are novel or of a class found lately, far more than before.
           runbook: docs/alerts.md#novelclassratespike
 
       # increase() misses what a counter gained before its first scrape, so a process that is

@@ -11,7 +11,9 @@ from alert_run import ALERTMANAGER, ROOT, LocalStack, calm_then_burst
 from commands import eventually
 from kafka_broker import start_broker
 from kafka_stream import KafkaStream
+from prometheus_client import CollectorRegistry
 
+from sptnet.pipeline.monitoring import cameras
 from sptnet.pipeline.monitoring.class_mix import BASELINE, RECENT, mix_shift
 
 PROMETHEUS = ROOT / "ops/prometheus"
@@ -56,14 +58,37 @@ def test_every_dashboard_query_finds_data(after_burst):
             assert stack.graph(query), query
 
 
-def test_every_metric_that_rules_or_docs_name_exists_and_is_well_named(after_burst, program):
-    text = "".join(service.get("/metrics")[1] for service in after_burst[0].services)
+def test_every_metric_that_rules_or_docs_name_exists_and_is_well_named(
+    after_burst, program, model, start, tmp_path
+):
+    toy_world.write_pictures(tmp_path / "in/gate", [0])
+    options = ("--folder", tmp_path / "in", "--camera-from", 1, "--watch", "--port", 0)
+    watcher = start("stream", model.path, "--state", tmp_path / "state", *options)
+    eventually(lambda: watcher.results)
+    services = [*after_burst[0].services, watcher]
+    text = "".join(service.get("/metrics")[1] for service in services)
     exported = set(re.findall(r"# TYPE (sptnet_\w+)", text))
     assert set(re.findall(r"sptnet_\w+", str(RULES))) <= exported
     assert set(re.findall(r"`(sptnet_\w+)", (ROOT / "docs/alerts.md").read_text())) == exported
-    for service in after_burst[0].services:
+    for service in services:
         page = service.get("/metrics")[1].encode()
         subprocess.run([program("promtool"), "check", "metrics"], input=page, check=True)
+
+
+def test_the_series_of_cameras_are_bounded_and_idle_ones_give_way(monkeypatch):
+    registry = CollectorRegistry()
+    metrics = cameras.CameraMetrics(registry)
+
+    def series():
+        return [{s.labels["camera"]: s.value for s in m.samples} for m in registry.collect()]
+
+    for number in range(1000):
+        metrics.count(str(number), novel=False)
+    images, novel = series()
+    assert len(images) == len(novel) == cameras.MAX_CAMERAS + 1 and sum(images.values()) == 1000
+    monkeypatch.setattr(cameras, "IDLE_SECONDS", 0)
+    metrics.count("late", novel=True)
+    assert all(len(each) == len(images) and each["late"] == 1 for each in series())
 
 
 def test_the_rules_pass_their_cases(program):
