@@ -22,7 +22,7 @@ class StreamSettings:
     ledger_rows: int = 10_000_000
     stored_images: int = 20_000
     stored_images_per_class: int = 200
-    scene_gap: float = 10.0
+    scene_gap: float = 10.0  # SCENE_GAP_SECONDS, whose import would slow down --help.
     allow_links: tuple[str, ...] = ()
     host: str = "127.0.0.1"
     port: int | None = None

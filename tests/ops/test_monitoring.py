@@ -80,7 +80,8 @@ def test_the_series_of_cameras_are_bounded_and_idle_ones_give_way(monkeypatch):
     metrics = cameras.CameraMetrics(registry)
 
     def series():
-        return [{s.labels["camera"]: s.value for s in m.samples} for m in registry.collect()]
+        totals = ([s for s in m.samples if s.name.endswith("_total")] for m in registry.collect())
+        return [{s.labels["camera"]: s.value for s in samples} for samples in totals]
 
     for number in range(1000):
         metrics.count(str(number), novel=False)
