@@ -1,7 +1,9 @@
 """Training again with what a stream has learnt, and comparing the two models."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL
-from sptnet.discovery.fit import fit
 from sptnet.export.exporter import export
 from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.folders import new_folder, read_description, write_description
 from sptnet.formats.locations import LOCATION, Locator, location_of
 from sptnet.formats.model_folder import ModelFolder, checksum
-from sptnet.inference.origins import starting_images
+from sptnet.formats.stored_examples import from_record, starting_examples, to_record
 from sptnet.pipeline.retraining.dataset import reviewed_labels, write_thumbnail
 from sptnet.pipeline.state.view import StateView, digest_in_name, starting_samples
 from sptnet.training import run_folder
+from sptnet.training.fitting import fit_examples
 from sptnet.training.machine import Machine
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import FROZEN, RunFolder
@@ -28,7 +30,7 @@ from sptnet.training.validation import Holdout
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lists each example as its path and label alone.
 DESCRIPTION = "retraining.json"
 IMAGES, RUN, MODEL = "images", "run", "model"
 _MIN_COMPARED_IMAGES = 20
@@ -71,8 +73,11 @@ def retrain(
     locate = Locator(out, fields.get(LOCATION))
     # The paths of thumbnails are relative to `out`, and those of the original images absolute.
     examples = [
-        Example(out / path if path.startswith(IMAGES) else locate(path), label)
-        for path, label in fields["examples"]
+        from_record(
+            record if isinstance(record, dict) else {"path": record[0], "label": record[1]},
+            lambda path: out / path if path.startswith(IMAGES) else locate(path),
+        )
+        for record in fields["examples"]
     ]
     backbone = original.load_backbone()
     run = train_examples(examples, out / RUN, settings, fields["priors"], machine, encoder=backbone)
@@ -87,39 +92,59 @@ def _write_training_set(model: ModelFolder, original: RunFolder, state: Path, ou
     with StateView.open(state) as view, new_folder(out) as scratch:
         view.require_model(model)
         examples = _original_examples(view, model, original.examples)
-        reviewed = reviewed_labels(view)
-        set_aside = view.samples.pinned & (view.class_ids == NOVEL)
-        for row in sorted(view.digests.values()):
-            if not set_aside[row]:
-                path = write_thumbnail(view, row, scratch / IMAGES)
-                examples.append(Example(path.relative_to(scratch), reviewed.get(row)))
+        examples += _stored_examples(view, scratch)
         catalog = view.catalog
         names = [info.name for info in catalog.classes]
         fields: dict[str, Any] = {
             "model": model.id,
             LOCATION: location_of(out),
             "priors": dict(zip(names, catalog.priors.tolist(), strict=True)),
-            "examples": [(str(path), label) for path, label in examples],
+            "examples": [to_record(example) for example in examples],
         }
         write_description(scratch / DESCRIPTION, FORMAT_VERSION, fields)
-    unlabelled = sum(label is None for _, label in examples)
-    counts = len(examples) - unlabelled, len(reviewed), unlabelled
-    log.info("Training on %d labelled images, %d of them reviewed, and %d unlabelled", *counts)
+    unlabelled = sum(example.label is None for example in examples)
+    log.info(
+        "Training on %d labelled images and %d unlabelled", len(examples) - unlabelled, unlabelled
+    )
+
+
+def _stored_examples(view: StateView, root: Path) -> Iterator[Example]:
+    """Write the state's thumbnails below `root`. That of a box is already its crop."""
+    reviewed, set_aside = reviewed_labels(view), view.samples.pinned & (view.class_ids == NOVEL)
+    ids = {row: view.image_id(row) for row in sorted(view.digests.values()) if not set_aside[row]}
+    counts = Counter(ids.values())
+    for row, image_id in ids.items():
+        path, context = write_thumbnail(view, row, root / IMAGES), view.context(row)
+        # An image's boxes are now separate files, which only a scene keeps on one side of a split.
+        scene = context.scene or (image_id if counts[image_id] > 1 else None)
+        label, relative = reviewed.get(row), path.relative_to(root)
+        yield Example(relative, label, None, context.camera, scene, context.time)
 
 
 def _original_examples(
     view: StateView, model: ModelFolder, examples: Sequence[Example]
 ) -> list[Example]:
-    """Return the earlier examples under their current class names, less those in the state."""
-    ids = view.ids_of_labels(model, model)
+    """Return the earlier examples under their current class names, less those in the state.
+
+    An unlabelled one gets a label if a person placed it, or named the class that it is in.
+    """
+    ids, rows = view.ids_of_labels(model, model), view.rows_of_files(model)
+    reviewed = reviewed_labels(view, np.array([*rows.values()], np.int64))
+
+    def current_label(example: Example) -> str | None:
+        if example.label is None:
+            return reviewed.get(rows.get((example.path, example.box), -1))
+        return view.catalog.info(ids[example.label]).name if example.label in ids else example.label
+
     kept = [
-        Example(path, view.catalog.info(ids[label]).name if label in ids else label)
-        for path, label in examples
-        if ids.get(label or "") != NOVEL and digest_in_name(path) not in view.digests
+        replace(example, label=current_label(example))
+        for example in examples
+        if ids.get(example.label or "") != NOVEL
+        and digest_in_name(example.path) not in view.digests
     ]
-    lost = {label for _, label in kept} - {label for path, label in kept if path.is_file()}
+    lost = {e.label for e in kept} - {e.label for e in kept if e.path.is_file()}
     if names := sorted(filter(None, lost)):
-        example = next(path for path, label in kept if label == names[0])
+        example = next(e.path for e in kept if e.label == names[0])
         raise UserError(
             f"The training images of {', '.join(names)} are gone, such as {example}. "
             "Put them back, or move them along with the run."
@@ -134,21 +159,26 @@ def _compare(
     view.require_model(model)
     rows = view.rows_of_files(model)
     trained = ~original.held_out & (model.about["stage"] != FROZEN)
-    trained_on = {path for path, _ in compress(original.examples, trained)}
-    label_and_split: Mapping[Path, tuple[str | None, bool]] = {
-        path: (label, bool(out) and path not in trained_on)
-        for (path, label), out in zip(run.examples, run.held_out, strict=True)
+    trained_on = {e.scene or e.path for e in compress(original.examples, trained)}
+    in_run = {
+        (example.path, example.box): (
+            example,
+            out and (example.scene or example.path) not in trained_on,
+        )
+        for example, out in zip(run.examples, run.held_out.tolist(), strict=True)
     }
-    samples, files = starting_samples(new), starting_images(new)
+    samples, origins = starting_samples(new), starting_examples(new)
+    places = [(origins[key].path, origins[key].box) for key in samples.keys.tolist()]
     pairs = [
-        (row, index, *label_and_split[files[key]])
-        for index, key in enumerate(samples.keys.tolist())
-        if files[key] in label_and_split
-        and (row := view.digests.get(digest_in_name(files[key]), rows.get(files[key]))) is not None
+        (row, index, *in_run[place])
+        for index, place in enumerate(places)
+        if place in in_run
+        and (row := view.digests.get(digest_in_name(place[0]), rows.get(place))) is not None
     ]
     if sum(held_out for *_, held_out in pairs) < _MIN_COMPARED_IMAGES:
         return None
-    in_state, in_new, labels, held_out = map(list, zip(*pairs, strict=True))
+    in_state, in_new, examples, held_out = map(list, zip(*pairs, strict=True))
+    labels = [example.label for example in examples]
     holdout = Holdout(labels, np.array(held_out))
     original_class = np.isin(
         [*map(str, labels)], [info.name for info in view.catalog.classes if info.known]
@@ -157,7 +187,7 @@ def _compare(
     spaces = {"current": view.samples.embeddings[in_state], "new": samples.embeddings[in_new]}
     recalls = {}
     for name, embeddings in spaces.items():
-        found = fit(embeddings, holdout.train_labels, run.settings.discovery)
+        found = fit_examples(embeddings, examples, holdout.train_labels, run.settings.discovery)
         recalls[name] = {
             part: Holdout(labels, holdout.held_out & rows).score(found)["all"]
             for part, rows in parts.items()

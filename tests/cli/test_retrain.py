@@ -27,7 +27,7 @@ def test_a_moved_project_is_retrained_with_todays_names_and_can_take_over(tmp_pa
     done = run("retrain", model, "--state", state, "--out", out, *options)
     assert [line.split()[0] for line in done.stdout.splitlines()[2:4]] == ["current", "new"]
     gathered = json.loads((out / "retraining.json").read_text())
-    trained = {label for _, label in gathered["examples"]}
+    trained = {record["label"] for record in gathered["examples"]}
     assert trained == {"zero", "class-1", "class-2", "class-3", "owl", None}
     assert gathered["priors"]["owl"] > gathered["priors"]["class-3"]
 
