@@ -9,14 +9,15 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo, automatic_name
 from sptnet.discovery.events import class_events
 from sptnet.discovery.rediscover import refit
-from sptnet.discovery.samples import FIRST_EXAMPLE_KEY, Samples
+from sptnet.discovery.samples import FIRST_EXAMPLE_KEY, Samples, is_streamed
 
 from ..state.decision_log import Action, NewDecision, UndoRecord
 from ..state.edits import Edit, Example
 from ..state.reader import StateReader
 from .errors import ConflictError
 from .gallery import Gallery
-from .names import clean_name, require_free
+from .names import clean_name, name_key, require_free
+from .summaries import side_effects
 
 ANCHORS = 8
 
@@ -39,6 +40,11 @@ class CatalogEdit:
         """The rows that join a class of this decision, if the new catalog sends them there."""
         self.reassigned = np.zeros(len(self.keys), bool)
         """The rows that the new catalog is learnt without, and then answers afresh."""
+        self.marked = state.ledger.keys_by_person()
+        """The keys whose class a person had chosen before this decision."""
+        self.by_person: dict[int, bool] = {}
+        self._chosen = np.zeros(len(self.keys), bool)
+        self._emptied: list[int] = []
         self._touched: set[int] = set()
         self._parents: dict[int, int] = {}
         self._examples: list[Example] = []
@@ -47,9 +53,20 @@ class CatalogEdit:
     def add_class(self, name: str | None, parent: int = NOVEL) -> ClassInfo:
         class_id = self.catalog.next_id + len(self._parents)
         others = {info.name for info in self.classes.values()}
-        name = automatic_name(class_id, others) if name is None else clean_name(name)
+        name = automatic_name(class_id, others) if name is None else self.free_name(name)
         self._parents[class_id] = parent
         return self.put(ClassInfo(class_id, name, known=False, reviewed=True))
+
+    def free_name(self, typed: str, class_id: int = NOVEL) -> str:
+        """Tidy a typed name, which no class but this one may have in any spelling."""
+        name = clean_name(typed)
+        require_free(name, (c.name for c in self.classes.values() if c.id != class_id), name_key)
+        return name
+
+    def resolve(self, class_id: int) -> int:
+        while class_id in self.aliases:
+            class_id = self.aliases[class_id]
+        return class_id
 
     def put(self, info: ClassInfo) -> ClassInfo:
         if info.id not in self.classes or self.classes[info.id].name != info.name:
@@ -83,8 +100,13 @@ class CatalogEdit:
         if class_id != NOVEL:
             self.may_join |= np.isin(self.class_ids, [NOVEL, *self.class_ids[rows]])
         self.class_ids[rows], self.pinned[rows] = class_id, True
+        self._chosen[rows] = True
+        keys = self.keys[rows]
+        self.by_person |= dict.fromkeys(keys[is_streamed(keys)].tolist(), True)
 
     def teach(self, examples: Sequence[Example], class_id: int) -> None:
+        if not examples:
+            return
         mistaken_for = self.catalog.assign([example.embedding for example in examples]).class_ids
         self.may_join |= np.isin(self.class_ids, [NOVEL, *mistaken_for])
         self._examples, self._taught_class = list(examples), class_id
@@ -93,11 +115,17 @@ class CatalogEdit:
         self, action: Action, summary: str, class_id: int | None, undoes: int | None = None
     ) -> Edit:
         self._end_emptied_classes()
-        if not any(info.known for info in self.classes.values()):
-            raise ConflictError("That would leave no class from the labelled images.")
+        if not self.classes:
+            raise ConflictError("That would leave no class at all.")
         taught = self._taught_samples()
         catalog = self._next_catalog(taught)
-        record = None if undoes else self._undo_record(taught)
+        # Undoing a lesson deletes its examples, so it cannot be redone.
+        record = None if undoes and self.removed.any() else self._undo_record(taught)
+        if not undoes:
+            moved = self.class_ids != self.gallery.class_ids
+            followed = moved & self.may_join & ~self._chosen & is_streamed(self.keys)
+            ended = [self.catalog.info(class_id).name for class_id in self._emptied]
+            summary += side_effects(int(followed.sum()), ended)
         return Edit(
             self.gallery.snapshot,
             catalog,
@@ -107,6 +135,7 @@ class CatalogEdit:
             removed=self.removed,
             taught=(taught, self._examples) if len(taught) else None,
             decision=NewDecision(action, summary, class_id, record, undoes),
+            by_person=self.by_person,
             meta={"next_example_key": int(taught.keys[-1]) - 1} if len(taught) else {},
         )
 
@@ -118,6 +147,7 @@ class CatalogEdit:
                 targets = self.class_ids[(before == class_id) & ~self.removed]
                 targets, votes = np.unique(targets, return_counts=True)
                 self.end_class(class_id, int(targets[votes.argmax()]) if len(targets) else NOVEL)
+                self._emptied.append(class_id)
 
     def _taught_samples(self) -> Samples:
         count = len(self._examples)
@@ -148,7 +178,7 @@ class CatalogEdit:
         priors = np.bincount(new[both], shares, len(edited.classes))
         guessed = (priors == 0) | ~np.isin(edited.ids, self.catalog.ids)
         priors[guessed] = np.maximum(priors, edited.priors)[guessed]
-        return priors / priors.sum()
+        return priors / (priors.sum() or 1)
 
     def _reassign(self, catalog: Catalog) -> None:
         """Move the images whose answer this decision itself has turned."""
@@ -165,13 +195,17 @@ class CatalogEdit:
         changed = (self.class_ids != before.class_ids) | (self.pinned != before.samples.pinned)
         changed &= ~self.removed
         columns = (self.keys, before.class_ids, before.samples.pinned, self.class_ids)
+        # A moved image loses its mark unless it is chosen again.
+        marks = self.marked.intersection(self.keys[changed].tolist()).union(self.by_person)
+        restored = sorted(self.catalog.aliases.keys() & self.classes.keys())
         return UndoRecord(
             model=self.state.get("model"),
             last_key=before.snapshot.last_key,
             classes=[info for info in self.catalog.classes if info.id in self._touched],
             ended=sorted(self._touched - self.classes.keys()),
-            founded=[*self._parents.items()],
+            founded=[*self._parents.items(), *((i, self.catalog.resolve(i)) for i in restored)],
             images=[*zip(*(column[changed].tolist() for column in columns), strict=True)],
-            chosen=self.keys[changed & self.pinned & ~before.starting].tolist(),
+            chosen=self.keys[self._chosen].tolist(),
             examples=taught.keys.tolist(),
+            marks=[(key, key in self.marked) for key in sorted(marks)],
         )

@@ -61,7 +61,8 @@ class Gallery:
 
     @cached_property
     def typicality(self) -> np.ndarray:
-        return dots(self.points, self.centres[self.groups])
+        centres = np.vstack([self.centres, np.zeros(self.points.shape[1], np.float32)])
+        return dots(self.points, centres[self.groups])
 
     def project(self, embeddings: np.ndarray) -> np.ndarray:
         """Return directions in the space in which the catalog compares images."""
@@ -87,10 +88,17 @@ class Gallery:
 
     def borderline(self, rows: np.ndarray) -> np.ndarray:
         """Order rows by how little their own class leads the next. Settled ones go last."""
+        if not len(self.centres):
+            return self.newest(rows)
         rivals = self.points[rows] @ self.centres.T
         rivals[np.arange(len(rows)), self.groups[rows]] = -1
         lead = self.typicality[rows] - rivals.max(axis=1)
         return self._best_first(rows, -lead - 4 * self.samples.pinned[rows])
+
+    def least_like(self, rows: np.ndarray, class_id: int) -> np.ndarray:
+        """Order rows by their distance from a class's centre."""
+        (position,) = self.catalog.positions([class_id])
+        return self._best_first(rows, -self.points[rows] @ self.centres[position])
 
     def newest(self, rows: np.ndarray) -> np.ndarray:
         return self._best_first(rows, self.samples.keys[rows])

@@ -4,13 +4,13 @@ Without them, a class that was found during training would come up for review wi
 """
 
 import os
+from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 
+from sptnet.formats.datasets import Example
 from sptnet.formats.errors import BadImageError
-from sptnet.formats.files import image_id
-from sptnet.inference.decoders import Decoder
-from sptnet.inference.origins import starting_images
+from sptnet.formats.stored_examples import starting_examples
+from sptnet.inference.decoders import Decoded, Decoder
 
 from ..state.discoverer import Discoverer
 from ..worker import MIN_THUMBNAIL_SIZE
@@ -21,23 +21,17 @@ class TrainingFiles:
         self._discoverer = discoverer
 
     @cached_property
-    def _paths(self) -> dict[int, Path]:
+    def examples(self) -> dict[int, Example]:
+        """Those that can be shown, by key."""
         if not self._discoverer.settings.stored_images:  # Then the API gives out no picture at all.
             return {}
-        paths = starting_images(self._discoverer.model)
-        return {key: path for key, path in paths.items() if os.access(path, os.R_OK)}
+        examples = starting_examples(self._discoverer.model)
+        return {key: each for key, each in examples.items() if os.access(each.path, os.R_OK)}
 
-    @property
-    def keys(self) -> list[int]:
-        return [*self._paths]
-
-    def name(self, key: int) -> str:
-        return image_id(self._paths[key].name) if key in self._paths else ""
-
-    def thumbnail(self, key: int) -> bytes | None:
-        try:
-            return (
-                Decoder(MIN_THUMBNAIL_SIZE, MIN_THUMBNAIL_SIZE).decode(self._paths[key]).thumbnail
-            )
-        except KeyError, BadImageError:
-            return None
+    def decode(self, key: int) -> Decoded | None:
+        if example := self.examples.get(key):
+            decoder = Decoder(MIN_THUMBNAIL_SIZE, MIN_THUMBNAIL_SIZE)
+            with suppress(BadImageError):
+                (crop,) = decoder.decode_parts(example.path, [example.box])
+                return crop if isinstance(crop, Decoded) else None
+        return None

@@ -6,13 +6,25 @@ It names class ids and keys, never vectors, so it outlives a change of model.
 import json
 import sqlite3
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
-from sptnet.discovery.catalog import ClassInfo
+from sptnet.discovery.catalog import NOVEL, ClassInfo
 
 Action = Literal[
-    "rename", "dismiss", "reinstate", "merge", "split", "create", "move", "teach", "retire", "undo"
+    "rename",
+    "dismiss",
+    "reinstate",
+    "merge",
+    "split",
+    "create",
+    "move",
+    "teach",
+    "retire",
+    "keep",
+    "undo",
+    "redo",
 ]
 
 
@@ -26,6 +38,7 @@ class Decision:
     """The class that it made, or else the one that it was about."""
     catalog_version: int
     undone_by: int | None
+    """The undo that took it back or, of an undo, the redo."""
 
 
 @dataclass(frozen=True)
@@ -36,20 +49,43 @@ class UndoRecord:
     """The classes that it was about, as they were before."""
     ended: list[int]
     founded: list[tuple[int, int]]
-    """Each new class, and its parent or NOVEL."""
+    """Each new or restored class, and what it stood for before: its parent, or NOVEL."""
     images: list[tuple[int, int, bool, int]]
     """Key, class before, pinned before, class after."""
     chosen: list[int]
-    """The keys that it pinned, or that were pinned and moved."""
+    """The keys that a person picked."""
     examples: list[int]
+    marks: list[tuple[int, bool]] = field(default_factory=list)
+    """Key, and whether a person had chosen its class before."""
 
     @property
     def class_ids(self) -> set[int]:
         return {info.id for info in self.classes} | {class_id for class_id, _ in self.founded}
 
-    def overlaps(self, other: UndoRecord) -> bool:
-        keys = {*self.chosen, *self.examples}
-        return bool(self.class_ids & other.class_ids or keys.intersection(other.chosen))
+    @property
+    def keys(self) -> set[int]:
+        return {*self.examples, *self.chosen, *(row[0] for row in (*self.images, *self.marks))}
+
+    @property
+    def moves(self) -> list[tuple[int, int, int]]:
+        """Key, class before and class after, of the images that changed class."""
+        return [(key, before, after) for key, before, _, after in self.images if before != after]
+
+    def is_built_on_by(self, later: UndoRecord) -> bool:
+        """Whether reversing this one first could leave labels that neither order of work gives."""
+        sources = {before for _, before, _ in self.moves}
+        filled = {after for _, _, after in self.moves} - {NOVEL}
+        if self.examples:
+            filled |= self.class_ids
+        return bool(
+            self.class_ids & later.class_ids
+            or self.keys & later.keys
+            or sources.intersection(later.ended)
+            or filled.intersection(before for _, before, _ in later.moves)
+        )
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), default=vars)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -73,25 +109,57 @@ class DecisionLog:
         self._db = connection
 
     def add(self, new: NewDecision, version: int) -> None:
-        change = new.change and json.dumps(asdict(new.change))
+        change = new.change and new.change.to_json()
         row = (time.time(), new.action, new.summary, new.class_id, version, change)
         added = self._db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)", row)
         query = "UPDATE decisions SET undone_by = ?, change = NULL WHERE number = ?"
         self._db.execute(query, (added.lastrowid, new.undoes))
 
     def get(self, number: int) -> Decision | None:
-        row = self._db.execute(f"{_SELECT} WHERE number = ?", (number,)).fetchone()
-        return row and Decision(*row)
+        return next(self._select("number = ?", number), None)
 
     def latest(self, limit: int, offset: int = 0) -> list[Decision]:
         query = f"{_SELECT} ORDER BY number DESC LIMIT ? OFFSET ?"
         return [Decision(*row) for row in self._db.execute(query, (limit, offset))]
 
-    def undoable(self, first: int | None) -> dict[int, UndoRecord]:
-        """Return what can be undone, newest first: back to decision `first`, or just the last."""
-        rows = self._db.execute(
-            "SELECT number, change FROM decisions WHERE number >= ? AND change NOT NULL "
-            "ORDER BY number DESC LIMIT ?",
-            (first or 0, 1 if first is None else -1),
+    def latest_about(self, class_id: int) -> Decision | None:
+        return next(self._select("class_id = ?", class_id), None)
+
+    def latest_reversible(self, is_undo: bool) -> Decision | None:
+        return next(self._select("change NOT NULL AND (action = 'undo') = ?", is_undo), None)
+
+    def record(self, number: int) -> UndoRecord | None:
+        """Return what a decision changed, unless it can no longer be reversed."""
+        query = "SELECT change FROM decisions WHERE number = ? AND change NOT NULL"
+        row = self._db.execute(query, (number,)).fetchone()
+        return row and UndoRecord.from_json(row[0])
+
+    def standing_after(self, number: int) -> Iterator[tuple[Decision, UndoRecord]]:
+        """Yield the later decisions that stand, newest first."""
+        return self._with_records([*self._select("number > ? AND action != 'undo'", number)])
+
+    def changes_after(self, number: int) -> Iterator[tuple[Decision, UndoRecord]]:
+        """Yield the later decisions and undos, newest first, less pairs that cancel out."""
+        later = [*self._select("number > ?", number)]
+        cancelling: set[int | None] = set()
+        for decision in reversed(later):
+            if decision.number not in cancelling:
+                cancelling.add(decision.undone_by)
+        return self._with_records([each for each in later if each.number not in cancelling])
+
+    def last_keys(self) -> dict[int, int]:
+        """Return, for each class, the stream's last key at its latest decision that stands."""
+        return dict(
+            self._db.execute(
+                "SELECT class_id, json_extract(change, '$.last_key') FROM decisions "
+                "WHERE number IN (SELECT max(number) FROM decisions "
+                "WHERE undone_by IS NULL AND action != 'undo' GROUP BY class_id)"
+            )
         )
-        return {number: UndoRecord.from_json(change) for number, change in rows}
+
+    def _select(self, condition: str, value: int) -> Iterator[Decision]:
+        query = f"{_SELECT} WHERE {condition} ORDER BY number DESC"
+        return (Decision(*row) for row in self._db.execute(query, (value,)))
+
+    def _with_records(self, decisions: list[Decision]) -> Iterator[tuple[Decision, UndoRecord]]:
+        return ((each, record) for each in decisions if (record := self.record(each.number)))

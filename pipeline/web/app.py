@@ -80,7 +80,7 @@ async def _explain(_: Request, error: Exception) -> Response:
 async def _explain_invalid(_: Request, error: Any) -> Response:
     """One line, like every other refusal. FastAPI's own answer would echo a whole upload."""
     first = error.errors()[0]
-    line = f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+    line = f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}."
     if isinstance(first.get("input"), bytes):
         line = "Send JSON, with the header Content-Type: application/json."
     return JSONResponse({"detail": line.encode(errors="replace").decode()}, 422)

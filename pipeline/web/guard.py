@@ -15,7 +15,7 @@ from .endpoint import MAX_UPLOAD_BYTES
 MAX_JSON_BYTES = 2**20
 # Uploads wait for the network in the server's 40 threads, and must leave some for the page.
 _CAPACITY = Counter(requests=64, uploads=32, bytes=4 * MAX_UPLOAD_BYTES)
-_UPLOADS = ("/api/predict", "/api/similar", "/api/examples")
+_UPLOADS = ("/api/predict", "/api/similar", "/api/examples", "/api/uploads")
 _BODY_SECONDS = 120
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {

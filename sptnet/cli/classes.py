@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sptnet.cli.connection import connected
+from sptnet.cli.options import CameraFrom, MinConfidence
 from sptnet.formats.errors import UserError
 from sptnet.pipeline.web.client import Client
 
@@ -22,6 +23,10 @@ classes = typer.Typer(
 Class = Annotated[str, typer.Argument(metavar="CLASS", help="Its name, or id:NUMBER.")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Images' ids, as in the results.")]
 NewName = Annotated[str | None, typer.Option(help="The new class's name.")]
+OneBox = Annotated[
+    str | None,
+    typer.Option(metavar="XMIN,YMIN,XMAX,YMAX", help="Which box, of an image that has several."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="One JSON line a row, instead of CSV.")]
 
 
@@ -37,7 +42,18 @@ def _list(
 ) -> None:
     """Print the classes, as CSV."""
     rows = [row for row in api.get("/classes") if row["awaiting"] or not awaiting]
-    _print(rows, ("id", "name", "size", "recent", "known", "awaiting", "dismissed"), as_json)
+    columns = ("id", "name", "size", "recent", "known", "awaiting", "dismissed", "taught", "unlike")
+    _print(rows, columns, as_json)
+
+
+@_command("merges")
+def _merges(api: Client, limit: int = 100, as_json: AsJson = False) -> None:
+    """Print likely merges, as CSV."""
+    rows = [
+        row | {"source": row["source"]["name"], "into": row["into"]["name"]}
+        for row in api.get("/merges", limit=limit)
+    ]
+    _print(rows, ("source", "into", "affinity"), as_json)
 
 
 @_command("show")
@@ -54,12 +70,13 @@ def _images(
     ] = None,
     order: Annotated[str, typer.Option(help="typical, borderline, newest or alike.")] = "typical",
     limit: int = 100,
+    camera: Annotated[str, typer.Option(help="Only the images of this camera.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Print the images that are held of a class, as CSV."""
     path = "/novel" if which is None else f"{_path(api, which)}/images"
-    rows = api.get(path, order=order, limit=limit)["images"]
-    _print(rows, ("id", "key", "label", "pinned", "stored"), as_json)
+    rows = api.get(path, order=order, limit=limit, camera=camera)["images"]
+    _print(rows, ("id", "key", "label", "pinned", "stored", "by_person", "camera", "box"), as_json)
 
 
 @_command("similar")
@@ -100,6 +117,12 @@ def _reinstate(api: Client, which: Class) -> None:
     _say(api.post(f"{_path(api, which)}/reinstate"))
 
 
+@_command("keep")
+def _keep(api: Client, which: Class) -> None:
+    """Accept a named class that has grown unlike its confirmed images."""
+    _say(api.post(f"{_path(api, which)}/keep"))
+
+
 @_command("retire")
 def _retire(api: Client, which: Class) -> None:
     """Stop answering a class."""
@@ -107,35 +130,41 @@ def _retire(api: Client, which: Class) -> None:
 
 
 @_command("move")
-def _move(api: Client, ids: Ids, to: Annotated[str, typer.Option(help="A class.")]) -> None:
+def _move(
+    api: Client, ids: Ids, to: Annotated[str, typer.Option(help="A class.")], box: OneBox = None
+) -> None:
     """Move images into a class."""
-    _say(api.post("/images/move", keys=_keys(api, ids), class_id=_class_id(api, to)))
+    _say(api.post("/images/move", keys=_keys(api, ids, box), class_id=_class_id(api, to)))
 
 
 @_command("set-aside")
-def _set_aside(api: Client, ids: Ids) -> None:
+def _set_aside(api: Client, ids: Ids, box: OneBox = None) -> None:
     """Take images out of their classes. Re-discovery leaves them alone."""
-    _say(api.post("/images/move", keys=_keys(api, ids), class_id=None))
+    _say(api.post("/images/move", keys=_keys(api, ids, box), class_id=None))
 
 
 @_command("create")
-def _create(api: Client, ids: Ids, name: NewName = None) -> None:
+def _create(api: Client, ids: Ids, name: NewName = None, box: OneBox = None) -> None:
     """Make a class from images that the stream has seen."""
-    _say(api.post("/classes", keys=_keys(api, ids), name=name))
+    _say(api.post("/classes", keys=_keys(api, ids, box), name=name))
 
 
 @_command("add")
 def _add(
     api: Client,
-    paths: Annotated[list[Path], typer.Argument(help="Example images, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(help="Example images, folders or tables.")],
     name: Annotated[
         str | None, typer.Option(help="Their class. Without it, folders name the classes.")
     ] = None,
+    camera_from: CameraFrom = None,
+    min_confidence: MinConfidence = None,
 ) -> None:
-    """Teach classes from a few examples each. Give files, a folder, or class folders."""
+    """Teach classes from a few examples each. Give files, folders, or CSV or JSON tables."""
+    from sptnet.formats.scenes import CameraRule
     from sptnet.pipeline.web.teaching import gather_examples, teach
 
-    for decision in teach(api, gather_examples(paths, name)):
+    rule = None if camera_from is None else CameraRule(camera_from)
+    for decision in teach(api, gather_examples(paths, name, rule, min_confidence)):
         _say(decision)
 
 
@@ -167,14 +196,27 @@ def _undo(
     _say(api.post("/undo", number=number))
 
 
+@_command("redo")
+def _redo(
+    api: Client,
+    number: Annotated[int | None, typer.Argument(help="An undo. By default, the latest.")] = None,
+) -> None:
+    """Take an undo back."""
+    _say(api.post("/redo", number=number))
+
+
 def _class_id(api: Client, typed: str) -> int:
     """Where classes are called 1, 2 and 3, a number is a name, and only `id:3` is an id."""
     from sptnet.formats.datasets import tidy_label
+    from sptnet.pipeline.review.names import name_key
 
     rows, name = api.get("/classes"), tidy_label(typed)
     prefixes = ["id:"] if any(row["name"].isdigit() for row in rows) else ["id:", ""]
     ids = {f"{prefix}{row['id']}": row["id"] for row in rows for prefix in prefixes}
     ids |= {row["name"]: row["id"] for row in rows}
+    spelt_alike = [row["id"] for row in rows if name_key(row["name"]) == name_key(name)]
+    if len(spelt_alike) == 1:
+        ids.setdefault(name, spelt_alike[0])
     if typed not in ids and name not in ids:
         raise UserError(f"There is no class {typed!r}. `sptnet-cli classes list` shows them.")
     return ids[typed if typed in ids else name]
@@ -184,12 +226,21 @@ def _path(api: Client, typed: str) -> str:
     return f"/classes/{_class_id(api, typed)}"
 
 
-def _keys(api: Client, ids: list[str]) -> list[int]:
+def _keys(api: Client, ids: list[str], box: str | None) -> list[int]:
+    """Return the key of each id's latest arrival, or of one box of it."""
+    from sptnet.formats.boxes import parse_box
+
     keys = []
     for image_id in ids:
         if not (held := api.get("/images", id=image_id)):
             raise UserError(f"The stream holds no vector of an image with the id {image_id!r}.")
-        keys.append(max(image["key"] for image in held))
+        held.sort(key=lambda image: image["seen"])  # The latest of each box stays.
+        by_box = {tuple(image["box"] or ()): image["key"] for image in held}
+        wanted = next(iter(by_box)) if box is None else parse_box(box.strip("[] ").split(","))
+        if wanted not in by_box or (box is None and len(by_box) > 1):
+            boxes = "; ".join(",".join(map(str, each)) for each in sorted(by_box) if each)
+            raise UserError(f"Give one --box of {image_id!r}. Its held boxes: {boxes or 'none'}.")
+        keys.append(by_box[wanted])
     return keys
 
 

@@ -1,8 +1,12 @@
+import os
 import shutil
+from contextlib import closing
 
 import pytest
 import toy_world
 from commands import run
+from playwright.sync_api import sync_playwright
+from review_stream import opened
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +27,27 @@ def truth(streamed):
 @pytest.fixture
 def state(streamed, tmp_path):
     return shutil.copytree(streamed[0] / "state", tmp_path / "state")
+
+
+@pytest.fixture
+def stream(model, tmp_path):
+    with closing(opened(model, tmp_path / "state")) as stream:
+        yield stream
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if path is None:
+        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1100, "height": 700}) as context:
+        errors = []
+        context.on("weberror", lambda error: errors.append(error.error))
+        yield context.new_page()
+    assert not errors

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 import toy_world
 from commands import eventually
+from review_stream import side_by_side
 
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import DESCRIPTION, ORIGINS, ModelFolder
@@ -82,12 +83,19 @@ def test_looking_at_a_stream(api, endpoint, truth):
 def test_training_images_are_shown_and_cannot_be_moved(model, state, tmp_path):
     copied = shutil.copytree(model.path, tmp_path / "model", ignore=lambda *_: [DESCRIPTION])
     (tmp_path / "kept.png").write_bytes(toy_world.picture(5, 0))
-    origins = {-1: str(tmp_path / "kept.png"), -2: str(tmp_path / "gone.png")}
+    frame, boxes = side_by_side([0, 5])
+    (tmp_path / "pair.png").write_bytes(frame)
+    boxed = {"path": str(tmp_path / "pair.png"), "box": boxes[1]}
+    origins = {-1: str(tmp_path / "kept.png"), -2: str(tmp_path / "gone.png"), -3: boxed}
     (copied / ORIGINS).write_text(json.dumps(origins))
     described = ModelFolder.describe(copied, toy_world.SIZE, {})
     with reviewing(described, state, StreamSettings(port=0)) as endpoint:
         images = Client(endpoint).get("/classes/5/images", limit=1000)["images"]
-        assert [(row["key"], row["id"]) for row in images if row["starting"]] == [(-1, "kept.png")]
+        shown = {row["key"]: (row["id"], row["box"]) for row in images if row["starting"]}
+        assert shown == {-1: ("kept.png", None), -3: ("pair.png", boxes[1])}
+        crop = ask(endpoint, "/api/images/-3")[1]
+        assert Client(endpoint).upload("/predict", crop)["label"] == "class-5"
+        assert Client(endpoint).get("/images/-3/similar")["outline"][0] > 0.5
         assert [ask(endpoint, f"/api/images/{key}")[0] for key in (-1, -2)] == [200, 404]
         assert ask(endpoint, "/api/classes", '{"keys": [-1]}')[0] == 404
 
@@ -129,6 +137,60 @@ def test_mistakes_get_one_line_and_change_nothing(api, endpoint):
     form = ask(endpoint, "/api/predict", "", Content_Type="multipart/form-data; boundary=x")
     assert b"--data-binary" in form[1]
     assert api.get("/decisions") == []
+
+
+def test_the_classes_are_searched_and_paged(api, endpoint):
+    api.post("/classes/7/rename", name="Pink-Lady")
+    with pytest.raises(UserError, match="already a class called 'Pink-Lady'"):
+        api.post("/classes/8/rename", name="pink lady")
+
+    def ids(**query):
+        return [row["id"] for row in api.get("/classes", **query)]
+
+    assert ids(search="pink lady") == ids(search="7") == ids(name="PINK_LADY") == [7]
+    assert ids(kind="awaiting", order="newest") == [8, 6]
+    assert ids(order="name", limit=4, offset=5) == [5, 6, 8, 7]
+    assert ask(endpoint, "/api/classes?limit=2")[2]["X-Total-Count"] == "9"
+
+
+def test_an_edit_is_refused_when_its_senders_beliefs_are_outdated(api, endpoint):
+    detail, image = api.get("/classes/6"), api.get("/novel")["images"][0]
+    as_seen = {"id": 6, "last_decision": detail["last_decision"]}
+    api.post("/classes/6/rename", name="first", expect={"classes": [as_seen]})
+    api.post("/images/move", keys=[image["key"]], class_id=None)
+    was = {name: image[name] for name in ("key", "class_id", "by_person")}
+    for path, body, expect in [
+        ("/classes/6/rename", {"name": "second"}, {"classes": [{"id": 6, "name": detail["name"]}]}),
+        ("/classes/6/retire", {}, {"classes": [as_seen]}),
+        ("/classes", {"keys": [image["key"]]}, {"images": [was]}),
+    ]:
+        assert ask(endpoint, f"/api{path}", json.dumps(body | {"expect": expect}))[0] == 409
+    assert len(api.get("/decisions")) == 2
+    assert ask(endpoint, "/api/classes/6/retire", "")[0] == 200
+
+
+def test_predicting_and_teaching_take_boxes(api, endpoint):
+    frame, boxes = side_by_side([1, 30])
+    image = {"id": "pair.png", "data": b64encode(frame).decode(), "camera": "gate"}
+    results = api.post("/predict", **image, boxes=[*boxes, [900, 900, 950, 950]])
+    assert [(row["status"], row["label"]) for row in results] == [
+        ("known", "class-1"),
+        ("novel", None),
+        ("rejected", None),
+    ]
+    assert [(row["id"], row["camera"], row["box"]) for row in results[:2]] == [
+        ("pair.png", "gate", box) for box in boxes
+    ]
+    assert [row["status"] for row in api.post("/predict", **image, boxes=[])] == ["empty"]
+    assert ask(endpoint, "/api/predict", '{"data": 3')[0] == 422
+
+    with pytest.raises(UserError, match=r"pair\.png: bad box"):
+        api.post("/examples", name="thirty", images=[image | {"boxes": [boxes[1], [5, 5, 3, 3]]}])
+    api.post("/examples", name="thirty", images=[image | {"boxes": boxes[1:]}])
+    assert api.post("/predict", **image, boxes=boxes)[1]["label"] == "thirty"
+    (taught,) = api.get("/images", id="pair.png")
+    assert (taught["box"], taught["camera"], taught["by_person"]) == (boxes[1], "gate", True)
+    assert ask(endpoint, f"/api/images/{taught['key']}/frame")[1].startswith(b"\xff\xd8")
 
 
 def test_other_sites_can_neither_read_nor_edit(api, endpoint):

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import toy_world
 from commands import eventually, json_lines, labels, refusal, run
+from review_stream import side_by_side
 
 
 def test_teaching_and_editing_a_running_stream_on_kafka(model, kafka, start, tmp_path):
@@ -65,6 +66,27 @@ def test_edits_of_a_stopped_stream_go_out_when_it_starts(model, streamed, state,
     )
     last_event = json.loads((state / "classes.jsonl").read_text().splitlines()[-1])
     assert (last_event["kind"], last_event["name"]) == ("created", "rare")
+
+
+def test_adding_the_boxes_of_a_coco_file_and_moving_one(model, state, tmp_path):
+    frame, boxes = side_by_side([30, 31])
+    (tmp_path / "pair.png").write_bytes(frame)
+    annotations = [
+        {"id": n, "image_id": 1, "category_id": n, "bbox": [x, y, right - x, bottom - y]}
+        for n, (x, y, right, bottom) in enumerate(boxes, 1)
+    ]
+    coco = {
+        "images": [{"id": 1, "file_name": "pair.png"}],
+        "annotations": annotations,
+        "categories": [{"id": 1, "name": "pear"}, {"id": 2, "name": "red-plum"}],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    run("classes", "add", tmp_path / "coco.json", "--state", state)
+    move = ("classes", "move", tmp_path / "pair.png", "--to", "Red Plum", "--state", state)
+    assert "4,4,44,44; 52,4,92,44" in refusal(*move)
+    assert "“pear” ended" in run(*move, "--box", "4,4,44,44").stdout
+    listed = run("classes", "images", "red-plum", "--json", "--state", state).stdout
+    assert sorted(row["box"] for row in json_lines(listed)) == boxes
 
 
 def test_a_stream_that_stores_no_images_stores_no_examples(model, tmp_path):

@@ -1,112 +1,22 @@
 """Decisions on a real discoverer, checked against what a consumer of its outputs would believe."""
 
-import json
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 import toy_world
-from fault_check import fold
+from review_stream import Stream, opened
 
 from sptnet.formats.errors import UserError
-from sptnet.formats.images import decode
-from sptnet.formats.model_folder import INPUT, NETWORK
-from sptnet.inference.results import to_result
-from sptnet.pipeline.records import Observation, Source
-from sptnet.pipeline.rediscoverer import Rediscoverer
 from sptnet.pipeline.retraining.switch import switch
 from sptnet.pipeline.review import decisions
-from sptnet.pipeline.review.service import ReviewService
-from sptnet.pipeline.review.undo import undo
+from sptnet.pipeline.review.errors import ConflictError
+from sptnet.pipeline.review.names import name_key
+from sptnet.pipeline.review.undo import redo, undo
 from sptnet.pipeline.settings import StreamSettings
-from sptnet.pipeline.state.discoverer import Discoverer
-from sptnet.pipeline.state.edits import Example
-from sptnet.pipeline.state.labels import current_labels
-from sptnet.pipeline.state.reader import read_state
-
-
-class Stream:
-    def __init__(self, model, state):
-        self.discoverer = Discoverer(state, model, StreamSettings())
-        self.review = ReviewService(self.discoverer, live=False)
-        self.decide = self.review.decide
-        self.published = {"results": [], "classes": []}
-        self.truth = {}
-        self._network = onnxruntime.InferenceSession(model.path / NETWORK)
-        self._drawn = 100
-
-    def close(self):
-        self.discoverer.close()
-
-    def embed(self, number):
-        self._drawn += 1
-        pixels = decode(toy_world.picture(number, self._drawn), toy_world.SIZE)
-        return self._network.run(None, {INPUT: pixels[None]})[0][0]
-
-    def arrive(self, numbers):
-        observations = []
-        for number in numbers:
-            embedding, position = self.embed(number), len(self.truth)
-            self.truth[str(position)] = number
-            copy = toy_world.picture(number, self._drawn)
-            source = Source("images", 0, position, 0).to_json()
-            result = to_result(str(position), self.review.answer(embedding), source)
-            observations.append(Observation(result, [], embedding, copy))
-            self.published["results"].append(result)
-        self.discoverer.observe(observations)
-
-    def rediscover(self):
-        Rediscoverer(self.discoverer).run()
-
-    def answer(self, number, field="label"):
-        """Return the most common answer for new images of a class."""
-        answers = Counter(self.review.answer(self.embed(number))[field] for _ in range(7))
-        return answers.most_common(1)[0][0]
-
-    def class_of(self, number):
-        return self.answer(number, "class_id")
-
-    def keys(self, number):
-        return [int(name) + 1 for name, true in self.truth.items() if true == number]
-
-    def labels(self):
-        """Return the ledger's labels, having checked that everything else agrees with them."""
-        self.discoverer.publish(self._deliver)
-        labels = {row["id"]: row["label"] for row in current_labels(self.discoverer.folder)}
-        believed = fold(*self.published.values())
-        assert believed == {(0, int(name)): {label} for name, label in labels.items()}
-        catalog, held = self.discoverer.catalog, self.discoverer.snapshot().samples
-        with read_state(self.discoverer.folder) as state:
-            stored = state.samples.load(catalog.dim)
-        for column in ("keys", "class_ids", "pinned"):
-            assert getattr(held, column).tolist() == getattr(stored, column).tolist()
-        seen = held.take(held.keys > 0)
-        assert catalog.names(seen.class_ids) == [labels[str(key - 1)] for key in seen.keys]
-        sizes = {row.name: row.size for row in self.review.classes() if row.size}
-        assert sizes == Counter(filter(None, labels.values()))
-        return labels
-
-    def labels_of(self, number):
-        return Counter(label for name, label in self.labels().items() if self.truth[name] == number)
-
-    def _deliver(self, _, batch):
-        for item in batch:
-            self.published[item.channel].append(json.loads(item.value))
-
-
-def opened(model, state):
-    stream = Stream(model, state)
-    stream.arrive(toy_world.arrivals(240, new=(10, 11, 12)))
-    stream.rediscover()
-    return stream
-
-
-@pytest.fixture
-def stream(model, tmp_path):
-    with closing(opened(model, tmp_path / "state")) as stream:
-        yield stream
+from sptnet.pipeline.state.edits import Edit, Example
 
 
 def test_a_merge_is_one_event_and_outlives_rediscovery(stream):
@@ -171,7 +81,8 @@ def test_a_moved_image_stays_where_it_was_put(stream):
 def test_moving_every_image_of_a_class_merges_it(stream):
     emptied = stream.class_of(10)
     keys = [image.key for image in stream.review.images(emptied, "typical", 1000, 0).images]
-    stream.decide(decisions.move, keys, stream.class_of(11))
+    name = stream.answer(10)
+    assert f"“{name}” ended" in stream.decide(decisions.move, keys, stream.class_of(11)).summary
     assert stream.discoverer.catalog.resolve(emptied) == stream.class_of(11)
     stream.decide(undo, None)
     assert stream.class_of(10) == emptied
@@ -187,7 +98,7 @@ def test_a_decision_that_another_builds_on_is_undone_second(stream):
         stream.decide(undo, decision.number)
     with pytest.raises(UserError, match="nothing to undo"):
         stream.decide(undo, None)
-    assert sum(row.awaiting for row in stream.review.classes()) == 3
+    assert sum(row.awaiting for row in stream.classes()) == 3
 
 
 def test_decisions_can_be_undone_after_a_model_switch(model, tmp_path):
@@ -211,7 +122,7 @@ def test_stored_copies_are_capped_and_pinned_ones_kept_first(stream):
     stored, labels = stream.discoverer.snapshot().thumbnail_keys.tolist(), stream.labels()
     counts = Counter(labels[str(key - 1)] for key in stored)
     assert len(stored) == 40 and oldest in stored
-    assert all(0 < counts[row.name] <= 5 for row in stream.review.classes())
+    assert all(0 < counts[row.name] <= 5 for row in stream.classes())
 
 
 def _random_decision(stream, random, step):
@@ -235,10 +146,7 @@ def _random_decision(stream, random, step):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_undoing_everything_restores_every_label_and_pin(stream, seed):
-    def picture():
-        held, catalog = stream.discoverer.snapshot().samples, stream.discoverer.catalog
-        return stream.labels(), set(catalog.classes), held.keys[held.pinned].tolist()
-
+    picture = stream.picture
     random, pictures = np.random.default_rng(seed), []
     for step in range(14):
         before = picture()
@@ -251,6 +159,169 @@ def test_undoing_everything_restores_every_label_and_pin(stream, seed):
     for before in reversed(pictures):
         stream.decide(undo, None)
         assert picture() == before
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_accepted_series_of_undos_and_redos_restores_the_labels(stream, seed):
+    random, start = np.random.default_rng(seed), stream.picture()
+    standing, undone, out_of_order = [], [], 0
+    for step in range(7):
+        with suppress(UserError):
+            standing.append(stream.decide(*_random_decision(stream, random, step)).number)
+    while standing:
+        if undone and random.random() < 0.3:
+            with suppress(ConflictError):
+                standing.append(
+                    stream.decide(redo, undone.pop(random.integers(len(undone)))).number
+                )
+        for number in random.permutation(standing).tolist():
+            with suppress(ConflictError):
+                undone.append(stream.decide(undo, number).number)
+                out_of_order += number != max(standing)
+                standing.remove(number)
+                break
+        else:
+            pytest.fail(f"None of {standing} can be undone.")
+    assert stream.picture() == start
+    assert out_of_order
+
+
+@pytest.mark.parametrize("move_first", [True, False])
+def test_a_move_and_a_merge_of_its_source_are_undone_newest_first(stream, move_first):
+    start, (a, b, c) = stream.picture(), map(stream.class_of, (10, 11, 12))
+    five = [image.key for image in stream.review.images(a, "borderline", 5, 0).images]
+    steps = [(decisions.move, five, b), (decisions.merge, a, c)]
+    first, second = (stream.decide(*step) for step in (steps if move_first else steps[::-1]))
+    with pytest.raises(ConflictError, match=f"First undo decision {second.number}"):
+        stream.decide(undo, first.number)
+    stream.decide(undo, second.number)
+    stream.decide(undo, first.number)
+    assert stream.picture() == start
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_redo_retraces_what_was_undone(stream, seed):
+    random, pictures = np.random.default_rng(seed), []
+    for step in range(10):
+        action, *arguments = _random_decision(stream, random, step)
+        if action is not decisions.teach:
+            with suppress(UserError):
+                stream.decide(action, *arguments)
+                pictures.append(stream.picture())
+    for _ in pictures:
+        stream.decide(undo, None)
+    for after in pictures:
+        assert stream.decide(redo, None).summary.startswith("Redid: ")
+        assert stream.picture() == after
+    with pytest.raises(ConflictError, match="nothing to redo"):
+        stream.decide(redo, None)
+
+
+def test_a_redo_does_not_overwrite_a_later_decision(stream):
+    class_id = stream.class_of(10)
+    stream.decide(decisions.rename, class_id, "first")
+    undone = stream.decide(undo, None)
+    stream.decide(decisions.rename, class_id, "second")
+    with pytest.raises(ConflictError, match="came in between"):
+        stream.decide(redo, undone.number)
+
+
+def test_only_chosen_images_count_as_a_persons(stream):
+    stream.arrive([20] * 4)
+    stream.decide(decisions.rename, stream.class_of(10), "ten")
+    assert stream.by_person() == set()
+    chosen, followers = stream.keys(20)[:2], stream.keys(20)[2:]
+    made = stream.decide(decisions.create, chosen, "rare")
+    assert made.summary == "Made “rare” from 2 images; 2 look-alikes followed"
+    affected = stream.review.affected(made.number, 10)
+    assert [(each.key, each.by_person) for each in affected.chosen.images] == [
+        (key, True) for key in chosen
+    ]
+    assert [(each.key, each.by_person) for each in affected.followed.images] == [
+        (key, False) for key in followers
+    ]
+    anchor = next(
+        i for i in stream.review.images(stream.class_of(10), "typical", 9, 0).images if i.pinned
+    )
+    stream.decide(decisions.move, [anchor.key], anchor.class_id)
+    assert stream.by_person() == {*chosen, anchor.key}
+    stream.decide(undo, None)
+    stream.decide(decisions.merge, made.class_id, anchor.class_id)
+    assert stream.by_person() == set(chosen)
+    stream.decide(undo, None)
+    assert stream.by_person() == set(chosen)
+    stream.decide(undo, None)
+    assert stream.by_person() == set()
+
+
+def test_a_picture_is_taught_once_and_to_one_class(stream):
+    first, second = (Example(name, stream.embed(30), b"a copy") for name in "ab")
+
+    def teach(name, *examples):
+        summary = stream.decide(decisions.teach, name, examples).summary
+        return summary, {row.name: row.taught for row in stream.classes() if row.taught}
+
+    assert teach("Pink-Lady", first, first) == (
+        "Taught “Pink-Lady” with 1 image; skipped 1 repeat",
+        {"Pink-Lady": 1},
+    )
+    assert teach("pink lady", first, second)[1] == {"Pink-Lady": 2}
+    assert teach("Gala", second)[1] == {"Pink-Lady": 1, "Gala": 1}
+    stream.decide(undo, None)
+    assert teach("pink_lady", second)[1] == {"Pink-Lady": 2}
+
+
+def test_which_names_are_one():
+    assert len({*map(name_key, ["Pink Lady", "pink-lady", "PINK_LADY", "Pink - Lady"])}) == 1
+    distinct = ["A", "A-", "A+", "1", "-1", "12", "1-2", "1.2"]
+    assert len({*map(name_key, distinct)}) == len(distinct)
+
+
+def test_only_the_halves_of_one_class_are_suggested_for_a_merge(stream):
+    assert stream.review.likely_merges(9) == []
+    whole = stream.class_of(10)
+    half = stream.decide(decisions.split, whole, None).class_id
+    (suggested,) = stream.review.likely_merges(9)
+    assert {suggested.source.id, suggested.into.id} == {whole, half}
+
+    hidden = stream.keys(11)[:2]
+    stream.decide(decisions.move, hidden, half)
+    side = stream.review.merge_proposal(half, whole, 4).source
+    assert {image.key for image in side.worst[:2]} <= set(stream.keys(11))
+    assert {image.key for image in side.typical} <= set(stream.keys(10))
+
+
+def test_a_named_class_that_grows_unlike_its_confirmed_images_returns_to_the_queue(stream):
+    class_id = stream.class_of(10)
+    stream.decide(decisions.rename, class_id, "ten")
+    stream.arrive([10] * 20)
+    stream.rediscover()
+    assert not stream.review.class_detail(class_id).awaiting
+
+    stream.arrive([20] * 12)
+    held = stream.discoverer.snapshot()
+    absorbed = np.where(
+        np.isin(held.samples.keys, stream.keys(20)), class_id, held.samples.class_ids
+    )
+    stream.discoverer.apply(
+        Edit(held, replace(held.catalog, version=held.catalog.version + 1), absorbed, [])
+    )
+    assert class_id in stream.review.overview(60).queue
+    unlike = stream.review.unlike_images(class_id, 12, 0).images
+    assert {image.key for image in unlike} == set(stream.keys(20))
+    stream.decide(decisions.keep, class_id)
+    assert not stream.review.class_detail(class_id).awaiting
+    stream.decide(undo, None)
+    assert stream.review.class_detail(class_id).awaiting
+
+
+def test_review_needs_no_known_class(stream):
+    for class_id in range(6):
+        stream.decide(decisions.retire, class_id)
+    stream.decide(decisions.merge, stream.class_of(10), stream.class_of(11))
+    assert not any(info.known for info in stream.classes()) and stream.answer(0) is None
+    stream.decide(decisions.create, stream.keys(0)[:5], "first")
+    assert stream.answer(0) == "first"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,88 +1,20 @@
 """The review page in a real browser, on a live stream."""
 
-import os
-import shutil
 import threading
-from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import toy_world
+from browsing import Person
 from commands import eventually
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from sptnet.pipeline.service import reviewing
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.web.client import Client
 
 HOSTILE_NAME = '<img src=x onerror="document.title=1"> & "co"'
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if path is None:
-        (pytest.fail if "CI" in os.environ else pytest.skip)("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1100, "height": 700}) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
-
-
-class Person:
-    """Works the page by keyboard, and sees what the stream answers next."""
-
-    def __init__(self, page, stream, inbox):
-        self.page, self._stream, self._inbox = page, stream, inbox
-        self._sent = 5000
-
-    def press(self, *keys):
-        for key in keys:
-            self.page.wait_for_selector("main[aria-busy=false]")
-            self.page.keyboard.press(key)
-
-    def answer(self, key, text):
-        self.press(key)
-        self.page.locator("dialog[open] input").fill(text)
-        self.press("Enter")
-
-    def reads(self, text):
-        expect(self.page.locator("#toast bdi")).to_contain_text(text)
-        self.page.wait_for_selector("main[aria-busy=false]")
-
-    def opens(self, name):
-        self.answer("/", name)
-        expect(self.page.locator("h1")).to_have_text(name)
-
-    def undoes(self, text):
-        self.press("u")
-        self.reads(f"Undid: {text}")
-
-    def next_label(self, number):
-        """Stream three more images of a class, and return what most of them are answered."""
-        names = toy_world.write_pictures(self._inbox.with_name("draft"), [number] * 3, self._sent)
-        self._sent += 3
-        for name in names:
-            os.utime(self._inbox.with_name("draft") / name, (0, 0))
-            (self._inbox.with_name("draft") / name).rename(self._inbox / name)
-
-        def labels():
-            return [r["label"] for r in self._stream.results if r["id"] in names]
-
-        eventually(lambda: len(labels()) >= 3)
-        return Counter(labels()[:3]).most_common(1)[0][0]
-
-    def label_of(self, image_id):
-        return next((r["label"] for r in reversed(self._stream.results) if r["id"] == image_id), "")
 
 
 @pytest.fixture
@@ -113,6 +45,7 @@ def test_each_action_and_its_undo_change_the_next_answers(person, page, tmp_path
     assert person.next_label(10) == ten
 
     person.answer("m", "class-0")
+    person.accepts("Merge")
     person.reads("Merged")
     assert person.next_label(10) == "class-0"
     person.opens("class-0")
@@ -133,6 +66,7 @@ def test_each_action_and_its_undo_change_the_next_answers(person, page, tmp_path
     expect(page.locator("#awaiting")).to_have_text("3")
 
     person.press("r")
+    person.accepts("Retire")
     person.reads("Retired")
     assert person.next_label(11) is None
     person.undoes("Retired")
@@ -175,6 +109,9 @@ def test_each_action_and_its_undo_change_the_next_answers(person, page, tmp_path
     assert person.next_label(41) == "forty-one"
     person.undoes("Taught")
     assert person.next_label(41) is None
+    person.press("Shift+U")
+    person.reads("Taught")
+    assert person.next_label(41) == "forty-one"
 
 
 def test_dropping_an_image_and_deleting_a_copy(page, model, state, truth):

@@ -1,63 +1,70 @@
-// What the buttons do: ask, decide, say so, and show what comes next.
+// What the buttons do: ask, decide, and show what comes next.
 
 import { get, post, queue } from "./api.js";
-import { classLink } from "./cards.js";
+import { classLink, holdings } from "./cards.js";
+import { attempt, decide } from "./deciding.js";
 import { ask, form, pickClass, textField } from "./dialogs.js";
-import { button, byId, fill, h, plural } from "./dom.js";
-import { forgetPicture, picture } from "./pictures.js";
-import { go, working } from "./router.js";
-
-let fading;
-
-export function say(text, style, ...more) {
-  fill(byId("toast"), h(`div.toast.${style}`, h("bdi", text), more));
-  clearTimeout(fading);
-  fading = setTimeout(() => fill(byId("toast")), 8000);
-}
-
-/** Run something that the stream may refuse. It gives the view to show next, if another. */
-export function attempt(work) {
-  return working(async () => {
-    try {
-      await go(await work());
-    } catch (error) {
-      say(error.message, "error");
-    }
-  });
-}
-
-function decide(path, body, next = () => undefined) {
-  return attempt(async () => {
-    const decision = await post(path, body);
-    const canUndo = decision.action !== "undo";
-    say(decision.summary, "done", canUndo && button("Undo", null, () => undo(decision.number)));
-    return next(decision);
-  });
-}
+import { h, plural } from "./dom.js";
+import { picture } from "./pictures.js";
+import { working } from "./router.js";
+import { selectNone } from "./selection.js";
+import { complain, say } from "./toast.js";
 
 const toItsClass = ({ class_id }) => (class_id === null ? undefined : classLink(class_id));
+
+/** What the page shows of these classes and images. The stream refuses if it no longer holds. */
+const believed = (classes, images = []) => ({
+  expect: {
+    classes: classes.map(({ id, name, last_decision }) => ({ id, name, last_decision })),
+    images: images.map(({ key, class_id, by_person }) => ({ key, class_id, by_person })),
+  },
+});
+
+const onClass = (info, verb, body, next) =>
+  decide(`/classes/${info.id}/${verb}`, { ...body, ...believed([info]) }, next);
 
 /** A class from the queue is followed by the next one there. */
 function onwards(info, otherwise) {
   if (!info.awaiting) return otherwise;
-  const waiting = queue();
-  const next = waiting[(waiting.findIndex(({ id }) => id === info.id) + 1) % waiting.length];
-  return () => (next && next.id !== info.id ? classLink(next.id) : "#/");
+  const next = queue()[(queue().indexOf(info.id) + 1) % queue().length];
+  return () => (next === undefined || next === info.id ? "#/" : classLink(next));
 }
 
-export function undo(number = null) {
-  return decide("/undo", { number }, (decision) => {
-    if (!location.hash.startsWith("#/classes/")) return undefined;
-    return toItsClass(decision) ?? "#/classes";
-  });
+const refusedNames = new Map();
+
+/**
+ * `question({ typed, problem })` gives an answer, and `send(answer)` a refusal, if any.
+ * A refused name is there again when the same is next asked, at once if it was at fault itself.
+ */
+async function naming(subject, question, send) {
+  let problem;
+  do {
+    const answer = await question({ typed: refusedNames.get(subject), problem });
+    refusedNames.delete(subject);
+    const refusal = answer && (await send(answer));
+    if (refusal && answer.name) refusedNames.set(subject, answer.name);
+    problem = refusal?.status === 422 && refusal.message;
+  } while (problem);
 }
 
-export async function rename(info) {
-  const typed = info.awaiting ? "" : info.name;
-  const options = { except: info.id, offer: "Use this name", verb: "Merge into it", typed };
-  const picked = await pickClass(`Name “${info.name}”`, options);
-  if (picked?.info) await mergeInto(info, picked.info);
-  else if (picked) await decide(`/classes/${info.id}/rename`, picked, onwards(info));
+const proposal = (path, query) => working(() => get(path, query)).catch(complain);
+
+const sheet = (images) =>
+  h(
+    "div.sheet",
+    images.map(({ key }) => picture(key)),
+  );
+
+export function rename(info) {
+  const options = { except: info.id, offer: "Use this name", verb: "Merge into it" };
+  const current = info.awaiting && !info.unlike ? "" : info.name;
+  return naming(
+    `rename ${info.id}`,
+    ({ typed = current, problem }) =>
+      pickClass(`Name “${info.name}”`, { ...options, typed, problem }),
+    (picked) =>
+      picked.info ? mergeInto(info, picked.info) : onClass(info, "rename", picked, onwards(info)),
+  );
 }
 
 export async function merge(info) {
@@ -66,84 +73,115 @@ export async function merge(info) {
   if (picked) await mergeInto(info, picked.info);
 }
 
-export const mergeInto = (info, other) =>
-  decide(`/classes/${info.id}/merge`, { into: other.id }, onwards(info, toItsClass));
-
-export async function split(info) {
-  const path = `/classes/${info.id}/split`;
-  const proposal = await working(() => get(path, { limit: 12 })).catch((error) => {
-    say(error.message, "error");
-  });
-  if (!proposal) return;
-  if (!proposal.leaving.total) return say("These images do not fall into two groups.", "error");
-  const half = (title, { total, images }) =>
+/** Typical images hide a polluted class, so the worst of both sides are shown too. */
+export async function mergeInto(info, other, next = onwards(info, toItsClass)) {
+  const sides = await proposal(`/classes/${info.id}/merge`, { into: other.id });
+  if (!sides) return null;
+  const { source, into } = sides;
+  const half = (side, worstTitle) =>
     h(
       "div",
-      h("h3", title, h("small", plural(total, "image"))),
-      h(
-        "div.sheet",
-        images.map(({ key }) => picture(key)),
-      ),
+      h("h3", h("bdi.name", side.info.name), h("small", holdings(side.info))),
+      side.typical.length > 0 && [h("h4", "Typical"), sheet(side.typical.slice(0, 4))],
+      side.worst.length > 0 && [h("h4", worstTitle), sheet(side.worst)],
     );
-  const input = textField("Name of the new class, if you know it");
-  const halves = h("div.halves", half("Stay", proposal.staying), half("Leave", proposal.leaving));
-  const read = () => ({ name: input.value.trim() || null });
-  const build = (answer) => form(answer, "Split", read, halves, input);
-  const body = await ask(`Split “${info.name}”`, build, "wide");
-  if (body) await decide(path, body, toItsClass);
+  const halves = h(
+    "div.halves",
+    half(source, `Least like “${into.info.name}”`),
+    half(into, "Least typical"),
+  );
+  const title = `Merge “${source.info.name}” into “${into.info.name}”?`;
+  const build = (answer) => form(answer, "Merge", () => true, halves);
+  if (!(await ask(title, build, { style: "wide", accepting: true }))) return null;
+  // The dialog is fresh, but the wish to merge came from what the page showed before it.
+  const body = { into: other.id, ...believed([info, other, into.info]) };
+  return decide(`/classes/${info.id}/merge`, body, next);
 }
 
-export const dismiss = (info) =>
-  decide(`/classes/${info.id}/${info.dismissed ? "reinstate" : "dismiss"}`, {}, onwards(info));
+export async function split(info) {
+  const sides = await proposal(`/classes/${info.id}/split`, { limit: 12 });
+  if (!sides) return;
+  if (!sides.leaving.total) return say("These images do not fall into two groups.", "error");
+  const half = (title, side) =>
+    h("div", h("h3", title, h("small", amount(side))), sheet(side.images));
+  const question = ({ typed, problem }) => {
+    const input = textField("Name of the new class, if you know it", typed);
+    const halves = h("div.halves", half("Stay", sides.staying), half("Leave", sides.leaving));
+    const read = () => ({ name: input.value.trim() || null });
+    const build = (answer) => form(answer, "Split", read, halves, input);
+    return ask(`Split “${info.name}”`, build, { style: "wide", problem });
+  };
+  await naming(`split ${info.id}`, question, (body) => onClass(info, "split", body, toItsClass));
+}
 
-export const retire = (info) =>
-  decide(
-    `/classes/${info.id}/retire`,
+/** Count a list of images, with those from training apart. */
+export const amount = ({ total, training }) => holdings({ size: total - training, training });
+
+export const dismiss = (info) =>
+  onClass(info, info.dismissed ? "reinstate" : "dismiss", {}, onwards(info));
+
+export const keep = (info) => onClass(info, "keep", {}, onwards(info));
+
+const confirmed = (title, verb, warning) =>
+  ask(title, (answer) => form(answer, verb, () => true, h("p", warning)));
+
+export async function retire(info) {
+  const warning = `It will no longer be answered, and what it holds (${holdings(info)}) is set aside.`;
+  if (!(await confirmed(`Retire “${info.name}”?`, "Retire", warning))) return;
+  await onClass(
+    info,
+    "retire",
     {},
     onwards(info, () => "#/classes"),
   );
+}
 
 const keysOf = (images) => images.map(({ key }) => key);
 
-export const give = (images, classId) =>
-  decide("/images/move", { keys: keysOf(images), class_id: classId });
+/** With no class, the images are set aside. */
+export function give(images, info) {
+  const classes = info ? [{ id: info.id, name: info.name }] : [];
+  const body = { keys: keysOf(images), class_id: info?.id ?? null, ...believed(classes, images) };
+  return decide("/images/move", body, selectNone);
+}
 
 export async function move(images, first) {
   const picked = await pickClass(`Move ${plural(images.length, "image")} to`, { first });
-  if (picked) await give(images, picked.info.id);
+  if (picked) await give(images, picked.info);
 }
 
-export async function create(images) {
-  const options = { offer: "Make this class", verb: "Move them there" };
-  const picked = await pickClass(`A new class from ${plural(images.length, "image")}`, options);
-  if (picked?.info) await give(images, picked.info.id);
-  else if (picked) await decide("/classes", { keys: keysOf(images), name: picked.name });
+export function create(images) {
+  const title = `A new class from ${plural(images.length, "image")}`;
+  const body = { keys: keysOf(images), ...believed([], images) };
+  return naming(
+    "create",
+    (draft) => pickClass(title, { offer: "Make this class", verb: "Move them there", ...draft }),
+    ({ info, name }) =>
+      info ? give(images, info) : decide("/classes", { ...body, name }, selectNone),
+  );
 }
 
 export async function deleteCopies(images) {
-  const warning = h("p", "This cannot be undone. Their labels and vectors stay.");
+  // The frames that are stored with an image's other boxes show this one too.
+  const ids = [...new Set(images.filter(({ box, id }) => box && id).map(({ id }) => id))];
+  const frames = ids.length ? " Their frames go too, with every other box in them." : "";
   const title = `Delete the stored ${images.length > 1 ? "copies" : "copy"} of ${plural(images.length, "image")}?`;
-  if (!(await ask(title, (answer) => form(answer, "Delete", () => true, warning)))) return;
+  const warning = `This cannot be undone. Their labels and vectors stay.${frames}`;
+  if (!(await confirmed(title, "Delete", warning))) return;
   await attempt(async () => {
-    await post("/images/delete", { keys: keysOf(images) });
-    keysOf(images).forEach(forgetPicture);
-    say(`Deleted what was stored of ${plural(images.length, "image")}`, "done");
+    const { deleted } = await post("/images/delete", { keys: keysOf(images), ids });
+    say(`Deleted ${plural(deleted, "stored copy", "stored copies")}`, "done");
+    selectNone();
   });
 }
 
-export async function teach(files) {
-  const options = { offer: "Make this class", verb: "Add to it" };
-  const picked = await pickClass(`Teach a class with ${plural(files.length, "image")}`, options);
-  if (!picked) return;
-  const images = await Promise.all(files.map(async (f) => ({ id: f.name, data: await base64(f) })));
-  await decide("/examples", { name: picked.name ?? picked.info.name, images });
-}
-
-function base64(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
+/** `uploads` are the tickets of the images on show. */
+export function teach(uploads) {
+  const title = `Teach a class with ${plural(uploads.length, "image")}`;
+  return naming(
+    "teach",
+    (draft) => pickClass(title, { offer: "Make this class", verb: "Add to it", ...draft }),
+    ({ info, name }) =>
+      decide("/examples", { name: name ?? info.name, uploads, ...believed(info ? [info] : []) }),
+  );
 }

@@ -7,14 +7,30 @@ export class Refusal extends Error {
   }
 }
 
-export const setToken = (token) => sessionStorage.setItem("token", token);
+const tokens = () => JSON.parse(sessionStorage.getItem("tokens")) ?? [];
 
-async function call(path, options = {}, triesLeft = 5) {
-  const token = sessionStorage.getItem("token");
+export const hasToken = () => tokens().length > 0;
+
+/** In a link, "%26" may be the token's own text or an escaped "&", so both are tried. */
+export function setToken(text) {
+  const raw = text.replace(/^.*?#token=|[^!-~]/g, "");
+  const character = (_, code) => String.fromCharCode(parseInt(code, 16));
+  const readings = [/%(22|3C|3E|60)/g, /%(2[1-9a-f]|[3-6][\da-f]|7[\da-e])/gi].map((escapes) =>
+    raw.replace(escapes, character),
+  );
+  sessionStorage.setItem("tokens", JSON.stringify([...new Set([raw, ...readings])]));
+}
+
+async function call(path, options = {}, triesLeft = 5, [token, ...others] = tokens()) {
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
   const response = await fetch(`api${path}`, { ...options, headers }).catch(() => {
     throw new Refusal(0, "The stream does not answer.");
   });
+  if (response.status === 401 && others.length) {
+    const answer = await call(path, options, triesLeft, others);
+    if (tokens().length > 1) sessionStorage.setItem("tokens", JSON.stringify(others));
+    return answer;
+  }
   if (response.status === 503 && triesLeft) {
     await new Promise((wake) => setTimeout(wake, 1000));
     return call(path, options, triesLeft - 1);
@@ -24,27 +40,42 @@ async function call(path, options = {}, triesLeft = 5) {
   throw new Refusal(response.status, detail);
 }
 
-export const get = async (path, query = {}) =>
-  (await call(`${path}?${new URLSearchParams(query)}`)).json();
+/** An array repeats its parameter, and an empty value leaves it out. */
+export function withQuery(path, query) {
+  const pairs = Object.entries(query).flatMap(([name, values]) =>
+    [values].flat().flatMap((value) => ((value ?? "") === "" ? [] : [[name, value]])),
+  );
+  return pairs.length ? `${path}?${new URLSearchParams(pairs)}` : path;
+}
+
+export const get = async (path, query = {}) => (await call(withQuery(path, query))).json();
 
 export async function post(path, body = {}) {
   const headers = { "Content-Type": "application/json" };
   return (await call(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
 }
 
-export const upload = async (path, file) =>
-  (await call(path, { method: "POST", body: file })).json();
+export const upload = async (path, body) => (await call(path, { method: "POST", body })).json();
 
-export const storedCopy = async (key) => (await call(`/images/${key}`)).blob();
+export const download = async (path) => (await call(path)).blob();
 
-export const stream = { overview: null, classes: [], seconds: "3600" };
-
-export async function refresh() {
-  const asked = [get("/overview", { seconds: stream.seconds }), get("/classes")];
-  [stream.overview, stream.classes] = await Promise.all(asked);
+export async function listClasses(query) {
+  const response = await call(withQuery("/classes", query));
+  return { total: Number(response.headers.get("X-Total-Count")), classes: await response.json() };
 }
 
-export const bySize = (a, b) => b.size - a.size || a.id - b.id;
+/** Return those of these classes that are live, by id. */
+export async function classesById(ids) {
+  const id = [...new Set(ids)].filter((each) => each !== null);
+  const classes = id.length ? await get("/classes", { id }) : [];
+  return new Map(classes.map((info) => [info.id, info]));
+}
 
-/** The classes that await review, largest first. */
-export const queue = () => stream.classes.filter((info) => info.awaiting).sort(bySize);
+export const stream = { overview: null, seconds: "3600", camera: "" };
+
+export async function refresh() {
+  stream.overview = await get("/overview", { seconds: stream.seconds });
+}
+
+/** The ids of the classes that await review, largest first. */
+export const queue = () => stream.overview?.queue ?? [];

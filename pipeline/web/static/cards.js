@@ -1,6 +1,6 @@
 // The ways in which a class is shown in brief.
 
-import { h, plural } from "./dom.js";
+import { count, h, plural } from "./dom.js";
 import { picture } from "./pictures.js";
 
 export const classLink = (id) => `#/classes/${id}`;
@@ -18,7 +18,18 @@ export const KIND_NAMES = {
   dismissed: "Dismissed",
 };
 
-export const badge = (info) => h(`span.badge.${kindOf(info)}`, KIND_NAMES[kindOf(info)]);
+export const badge = (info) =>
+  h(`span.badge.${kindOf(info)}`, info.unlike ? "Changed" : KIND_NAMES[kindOf(info)]);
+
+/** The stream's images, then the taught and the training ones, each counted apart. */
+export function holdings({ size, taught = 0, training = 0 }, most = 3) {
+  const parts = [
+    size && plural(size, "image"),
+    taught && `${count(taught)} taught`,
+    training && `${count(training)} training`,
+  ];
+  return parts.filter(Boolean).slice(0, most).join(" · ") || "0 images";
+}
 
 export const name = (info) => h("bdi.name", { title: info.name }, info.name);
 
@@ -32,6 +43,6 @@ export function card(info) {
     { href: classLink(info.id), "data-walk": true },
     h("span.cover", cover),
     name(info),
-    h("span.line", h("small", plural(info.size, "image")), badge(info)),
+    h("span.line", h("small", holdings(info, 1)), badge(info)),
   );
 }

@@ -43,17 +43,21 @@ export function bars(chart) {
   });
 }
 
-/** The line passes over values that are null. */
+/** The line breaks where values are null. */
 export function line(chart) {
   return frame(chart, (y) => {
-    const points = chart.values.flatMap((value, x) =>
-      value === null ? [] : [[x + 0.5, y(value)]],
-    );
-    if (!points.length) return null;
-    const [left, right] = [points[0][0] - 0.5, points.at(-1)[0] + 0.5];
-    const d = `M${left},${points[0][1]}L${points.join("L")}H${right}`;
-    const area = `${d}V${HEIGHT}H${left}Z`;
-    return [h(`path.area.${chart.kind}`, { d: area }), h(`path.stroke.${chart.kind}`, { d })];
+    const runs = [];
+    chart.values.forEach((value, x) => {
+      if (value === null) return;
+      if ((chart.values[x - 1] ?? null) === null) runs.push([]);
+      runs.at(-1).push([x + 0.5, y(value)]);
+    });
+    return runs.map((points) => {
+      const [left, right] = [points[0][0] - 0.5, points.at(-1)[0] + 0.5];
+      const d = `M${left},${points[0][1]}L${points.join("L")}H${right}`;
+      const area = `${d}V${HEIGHT}H${left}Z`;
+      return [h(`path.area.${chart.kind}`, { d: area }), h(`path.stroke.${chart.kind}`, { d })];
+    });
   });
 }
 

@@ -1,12 +1,13 @@
 // Questions. Each gives a promise of the answer, or of undefined when it is cancelled.
 
-import { bySize, stream } from "./api.js";
-import { badge, name, thumbnail } from "./cards.js";
-import { button, fill, h, plural } from "./dom.js";
+import { get } from "./api.js";
+import { badge, holdings, name, thumbnail } from "./cards.js";
+import { button, fill, h } from "./dom.js";
 
 const SHOWN = 7;
 
-export function ask(title, build, style = "narrow") {
+/** `problem` is why the last answer was refused. With `accepting`, Enter says yes. */
+export function ask(title, build, { style = "narrow", problem, accepting } = {}) {
   return new Promise((resolve) => {
     const dialog = h(`dialog.${style}`, { "aria-label": title, oncancel: () => answer() });
     function answer(value) {
@@ -15,8 +16,10 @@ export function ask(title, build, style = "narrow") {
       resolve(value);
     }
     dialog.addEventListener("close", () => answer());
-    document.body.append(fill(dialog, h("h2", title), build(answer)));
+    const why = problem ? h("p.problem", { role: "alert" }, problem) : null;
+    document.body.append(fill(dialog, h("h2", title), why, build(answer)));
     dialog.showModal();
+    if (accepting) dialog.querySelector(".primary").focus({ preventScroll: true });
   });
 }
 
@@ -30,23 +33,39 @@ export function form(answer, verb, read, ...content) {
   return h("form", { onsubmit }, content, h("footer", cancel, h("button.primary", verb)));
 }
 
-export const textField = (placeholder) =>
-  h("input", { placeholder, "aria-label": placeholder, maxlength: 200, autocomplete: "off" });
-
-// As the server sees it, names that differ only by case or spaces are one name.
-const letters = (text) => text.normalize("NFC").toLowerCase().replace(/\s/g, "");
+export const textField = (placeholder, value = "") =>
+  h("input", {
+    placeholder,
+    "aria-label": placeholder,
+    value,
+    maxlength: 200,
+    autocomplete: "off",
+  });
 
 /**
  * Choose a class, or with `offer` type a name. The answer is { info } or { name }.
  * `first` are listed before the others, `except` is left out, and `verb` says what choosing does.
  */
-export function pickClass(title, { first = [], except, offer, verb, typed = "" }) {
-  const others = stream.classes.filter((info) => !first.some(({ id }) => id === info.id));
-  const classes = [...first, ...others.sort(bySize)].filter(({ id }) => id !== except);
-  return ask(title, (answer) => {
-    const input = textField(offer ? "Type a name" : "Type to search");
+export function pickClass(title, { first = [], except, offer, verb, typed = "", problem }) {
+  /** The stream decides which names are one, so that the page cannot disagree with it. */
+  async function search(text) {
+    // An empty name and Enter must not pass for a merge.
+    if (offer && !text) return { matches: [], isNew: false };
+    const [found, same] = await Promise.all([
+      get("/classes", { search: text, order: "size", limit: SHOWN + 1 }),
+      offer ? get("/classes", { name: text }) : [],
+    ]);
+    const matches = new Map([...(text ? [] : first), ...found].map((info) => [info.id, info]));
+    matches.delete(except);
+    const isNew = offer && same.every(({ id }) => id === except);
+    return { matches: [...matches.values()].slice(0, SHOWN), isNew };
+  }
+
+  const build = (answer) => {
+    const input = textField(offer ? "Type a name" : "Type a name or an id", typed);
     const list = h("div.options", { role: "listbox" });
     let place = 0;
+    let searching;
 
     function option(value, ...content) {
       return h("div", { role: "option", onclick: () => answer(value) }, content);
@@ -56,13 +75,15 @@ export function pickClass(title, { first = [], except, offer, verb, typed = "" }
       [...list.children].forEach((row, index) => (row.ariaSelected = index === place));
     }
     function update() {
-      const wanted = letters(input.value);
-      const exact = wanted && classes.find((info) => letters(info.name) === wanted);
-      const like = classes.filter((info) => info !== exact && letters(info.name).includes(wanted));
-      // An empty name and Enter must not pass for a merge.
-      const matches = offer && !wanted ? [] : [exact, ...like].filter(Boolean).slice(0, SHOWN);
+      const text = input.value.trim();
+      const own = (searching = search(text).then(
+        (found) => own === searching && show(text, found),
+        (error) => own === searching && fill(list, h("p.problem", error.message)),
+      ));
+    }
+    function show(text, { matches, isNew }) {
       const rows = matches.map((info) => {
-        const note = [verb, plural(info.size, "image")].filter(Boolean).join(" · ");
+        const note = [verb, holdings(info, 1)].filter(Boolean).join(" · ");
         return option(
           { info },
           thumbnail(info),
@@ -70,22 +91,22 @@ export function pickClass(title, { first = [], except, offer, verb, typed = "" }
           badge(info),
         );
       });
-      if (offer && wanted && !exact) {
-        const about = h("span.about", name({ name: input.value }), h("small", offer));
-        rows.unshift(option({ name: input.value }, h("span.picture.plus", "+"), about));
+      if (isNew) {
+        const about = h("span.about", name({ name: text }), h("small", offer));
+        rows.unshift(option({ name: text }, h("span.picture.plus", "+"), about));
       }
       fill(list, rows);
       mark(0);
     }
     input.addEventListener("input", update);
-    input.addEventListener("keydown", (event) => {
+    input.addEventListener("keydown", async (event) => {
       const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
       if (event.isComposing || !(step || event.key === "Enter")) return;
       event.preventDefault();
+      await searching;
       if (step) mark(place + step);
       else list.children[place]?.click();
     });
-    input.value = typed;
     input.select();
     update();
     const hint = h("small", h("kbd", "↑"), h("kbd", "↓"), "choose", h("kbd", "Enter"), "accept");
@@ -98,5 +119,6 @@ export function pickClass(title, { first = [], except, offer, verb, typed = "" }
         button("Cancel", null, () => answer()),
       ),
     ];
-  });
+  };
+  return ask(title, build, { problem });
 }

@@ -46,6 +46,24 @@ export function choice(options, current, choose) {
   return h("div.choice", buttons);
 }
 
+/** "Show more". `extend` adds a page, and says whether another is left. */
+export function pager(hasMore, extend, complain) {
+  const more = button("Show more", null, () => more.extend());
+  more.extend = async () => {
+    more.disabled = true;
+    try {
+      more.hidden = !(await extend());
+      more.dataset.pages++;
+    } catch (error) {
+      complain(error);
+    }
+    more.disabled = false;
+  };
+  more.hidden = !hasMore;
+  more.dataset.pages = 1;
+  return h("div.more", more);
+}
+
 export const section = (title, note, ...content) =>
   h("section", h("header.heading", h("h2", title), h("p", note)), content);
 

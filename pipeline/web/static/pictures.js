@@ -1,6 +1,6 @@
 // Stored copies are fetched with the token as they scroll into view, and shown from memory.
 
-import { storedCopy } from "./api.js";
+import { download, stream } from "./api.js";
 import { h } from "./dom.js";
 
 const KEPT = 1500;
@@ -10,6 +10,7 @@ const AT_ONCE = 4;
 const urls = new Map();
 const wanted = new Set();
 let loading = 0;
+let lastDeletion = null;
 
 const watcher = new IntersectionObserver(
   (entries) => {
@@ -22,16 +23,30 @@ const watcher = new IntersectionObserver(
   { rootMargin: "300px" },
 );
 
-export function picture(key) {
-  const frame = h("span.picture", { "data-picture": key });
-  if (urls.has(key)) show(frame, urls.get(key));
+export const picture = (key) => pictureAt(`/images/${key}`);
+
+/** `path` is the API's. */
+export function pictureAt(path) {
+  const frame = h("span.picture", { "data-picture": path });
+  if (urls.has(path)) show(frame, urls.get(path));
   else watcher.observe(frame);
   return frame;
 }
 
-export function forgetPicture(key) {
-  URL.revokeObjectURL(urls.get(key));
-  urls.delete(key);
+/** After anybody has deleted copies, every picture is asked for again. */
+export function forgetDeleted() {
+  if (lastDeletion === stream.overview.last_deletion) return;
+  lastDeletion = stream.overview.last_deletion;
+  [...urls.keys()].forEach(forget);
+  for (const frame of document.querySelectorAll("[data-picture]")) {
+    frame.replaceChildren();
+    watcher.observe(frame);
+  }
+}
+
+function forget(path) {
+  URL.revokeObjectURL(urls.get(path));
+  urls.delete(path);
 }
 
 function show(frame, src) {
@@ -43,17 +58,19 @@ function loadWanted() {
     if (loading >= AT_ONCE) return;
     wanted.delete(frame);
     watcher.unobserve(frame);
-    if (frame.isConnected) load(frame, Number(frame.dataset.picture));
+    if (frame.isConnected) load(frame, frame.dataset.picture);
   }
 }
 
-async function load(frame, key) {
+async function load(frame, path) {
   loading += 1;
   try {
-    const copy = urls.has(key) || (await storedCopy(key));
-    if (!urls.has(key)) urls.set(key, URL.createObjectURL(copy));
-    show(frame, urls.get(key));
-    if (urls.size > KEPT) forgetPicture(urls.keys().next().value);
+    const asOf = lastDeletion;
+    const copy = urls.has(path) || (await download(path));
+    if (asOf !== lastDeletion) return watcher.observe(frame);
+    if (!urls.has(path)) urls.set(path, URL.createObjectURL(copy));
+    show(frame, urls.get(path));
+    if (urls.size > KEPT) forget(urls.keys().next().value);
   } catch {
     frame.classList.add("missing");
   } finally {

@@ -1,9 +1,10 @@
 // Grids of images, the selection that they share, and the bar that acts on it.
 
 import * as actions from "./actions.js";
-import { button, byId, count, fill, h, percent } from "./dom.js";
+import { button, byId, count, fill, h, pager, percent } from "./dom.js";
 import { picture } from "./pictures.js";
 import { go } from "./router.js";
+import { complain } from "./toast.js";
 
 const imageOf = new WeakMap();
 const tiles = () => [...document.querySelectorAll(".tile")];
@@ -23,22 +24,26 @@ export function grid(images, { home, captions } = {}) {
 export function pagedGrid(first, page, { shown = [], ...options } = {}) {
   const seen = new Set(shown.map(({ key }) => key));
   const element = grid([], options);
-  const more = button("Show more", null, () => page(offset).then(add, complain));
-  const complain = (error) => actions.say(error.message, "error");
   let offset = 0;
   function add({ total, images }) {
     element.add(images.filter(({ key }) => !seen.has(key) && seen.add(key)));
     offset += images.length;
-    more.hidden = offset >= total;
+    return offset < total;
   }
-  add(first);
-  return [element, h("div.more", more)];
+  return [element, pager(add(first), () => page(offset).then(add), complain)];
+}
+
+/** Who gave an image its class, unless the model did and may change it. */
+function markOf({ starting, taught, by_person, pinned, class_id }) {
+  if (starting) return h("span.mark", "training");
+  const decided = class_id === null ? "set aside" : taught ? "taught" : "confirmed";
+  if (by_person) return h("span.mark.person", { title: "A person chose this" }, decided);
+  const title = "Pinned by a decision on its class. Nobody chose it";
+  return pinned && h("span.mark", { title }, class_id === null ? "set aside" : "pinned");
 }
 
 function tile(image, captions) {
   const look = () => go(`#/lookup/${image.key}`);
-  const decided = image.class_id === null ? "set aside" : "pinned";
-  const mark = image.starting ? "training" : image.pinned && decided;
   const element = h(
     "div.tile",
     {
@@ -49,6 +54,7 @@ function tile(image, captions) {
       "aria-selected": "false",
       "aria-disabled": image.starting && "true",
       "data-walk": true,
+      "data-tile": image.key,
       onclick: (event) => choose(element, event.shiftKey),
       ondblclick: look,
       onkeydown: (event) => {
@@ -59,9 +65,14 @@ function tile(image, captions) {
       },
     },
     image.stored ? picture(image.key) : h("span.picture.missing", h("bdi", image.id)),
-    mark && h("span.mark", mark),
+    markOf(image),
+    image.camera && !captions ? h("bdi.mark.camera.name", image.camera) : null,
     captions &&
-      h("span.line", h("bdi.name", image.label ?? "novel"), h("small", percent(image.similarity))),
+      h(
+        "span.line",
+        h("bdi.name", image.label ?? "novel"),
+        image.similarity !== null && h("small", percent(image.similarity)),
+      ),
   );
   if (!image.starting) imageOf.set(element, image);
   return element;
@@ -85,7 +96,7 @@ export function select(elements, selected = true) {
     byId("selection"),
     images.length > 0 && [
       h("strong", `${count(images.length)} selected`),
-      home && button("Confirm", "y", () => actions.give(images, home.id)),
+      home && button("Confirm", "y", () => actions.give(images, home)),
       button("Move to", "v", () => actions.move(images, home?.nearest)),
       button("New class", "c", () => actions.create(images)),
       button("Set aside", "x", () => actions.give(images, null)),

@@ -1,55 +1,64 @@
-import { bySize, stream } from "../api.js";
-import { KIND_NAMES, card, kindOf } from "../cards.js";
-import { choice, empty, fill, h, plural } from "../dom.js";
+import { listClasses, stream, withQuery } from "../api.js";
+import { cameraFilter } from "../cameras.js";
+import { KIND_NAMES, card } from "../cards.js";
+import { button, choice, count, empty, fill, h, plural } from "../dom.js";
+import { go, readdress } from "../router.js";
+import { complain } from "../toast.js";
 
-const AT_A_TIME = 70;
-const collator = new Intl.Collator([], { numeric: true });
-const ORDERS = {
-  Size: (a, b) => b.awaiting - a.awaiting || bySize(a, b),
-  Recent: (a, b) => b.recent - a.recent || bySize(a, b),
-  Name: (a, b) => collator.compare(a.name, b.name),
-};
-const wanted = { text: "", kind: "all", order: "Size" };
+const PAGE = 70;
+const ORDERS = { queue: "Size", recent: "Recent", newest: "Newest", name: "Name" };
 
-export function classesView() {
-  const [cards, end, total] = [h("div.cards"), h("div"), h("p")];
-  let unshown = [];
+/** The filter and the page are in the address, so a link shows what it says. */
+export async function classesView(query) {
+  const wanted = { search: "", kind: "", order: "queue", page: 1, ...Object.fromEntries(query) };
+  const address = (change) => withQuery("#/classes", { ...wanted, ...change });
+  const cameras = await cameraFilter(() => address({ page: 1 }));
+  const [cards, end, note] = [h("div.cards"), h("div"), h("p")];
+  let latest = 0;
 
-  // Cards are added as the end comes near, so that thousands of classes cost no more than a few.
-  const watcher = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && extend(), {
-    rootMargin: "600px",
-  });
-  function extend() {
-    cards.append(...unshown.splice(0, AT_A_TIME).map(card));
-    watcher.disconnect();
-    if (unshown.length) watcher.observe(end);
+  async function load() {
+    const [turn, { page: typed, ...filter }] = [++latest, wanted];
+    const page = Math.max(1, Math.floor(typed) || 1);
+    const paging = { limit: PAGE, offset: (page - 1) * PAGE };
+    const { total, classes } = await listClasses({ ...filter, camera: stream.camera, ...paging });
+    if (turn !== latest) return;
+    const pages = Math.ceil(total / PAGE);
+    const turnTo = (label, key, to) => button(label, key, () => go(address({ page: to })));
+    fill(note, plural(total, "class", "classes"), stream.camera && ` seen by ${stream.camera}`);
+    fill(cards, classes.map(card));
+    fill(
+      end,
+      !total && empty("No class matches", "Try another filter."),
+      total > 0 &&
+        (pages > 1 || page > 1) &&
+        h(
+          "div.more",
+          page > 1 && turnTo("Previous", "[", Math.min(page - 1, pages)),
+          h("small", `Page ${count(page)} of ${count(pages)}`),
+          page < pages && turnTo("Next", "]", page + 1),
+        ),
+    );
   }
   function update(change) {
-    const { text, kind, order } = Object.assign(wanted, change);
-    unshown = stream.classes
-      .filter((info) => kind === "all" || kindOf(info) === kind)
-      .filter((info) => info.name.toLowerCase().includes(text.trim().toLowerCase()))
-      .sort(ORDERS[order]);
-    fill(total, plural(unshown.length, "class", "classes"));
-    fill(end, !unshown.length && empty("No class matches", "Try another filter."));
-    fill(cards);
-    extend();
+    Object.assign(wanted, change, { page: 1 });
+    readdress(address());
+    load().catch(complain);
   }
 
   const filter = h("input", {
-    placeholder: "Filter by name (F)",
-    "aria-label": "Filter by name",
+    placeholder: "Filter by name or id (F)",
+    "aria-label": "Filter by name or id",
     "data-key": "f",
-    value: wanted.text,
-    oninput: () => update({ text: filter.value }),
+    value: wanted.search,
+    oninput: () => update({ search: filter.value }),
   });
-  const orders = Object.fromEntries(Object.keys(ORDERS).map((order) => [order, order]));
   const controls = h(
     "div.buttons",
     filter,
-    choice({ all: "All", ...KIND_NAMES }, wanted.kind, (kind) => update({ kind })),
-    choice(orders, wanted.order, (order) => update({ order })),
+    cameras,
+    choice({ "": "All", ...KIND_NAMES }, wanted.kind, (kind) => update({ kind })),
+    choice(ORDERS, wanted.order, (order) => update({ order })),
   );
-  update({});
-  return [h("header.title", h("div", h("h1", "Classes"), total), controls), cards, end];
+  await load();
+  return [h("header.title", h("div", h("h1", "Classes"), note), controls), cards, end];
 }

@@ -1,41 +1,34 @@
-import { bySize, queue, stream } from "../api.js";
+import { mergeInto } from "../actions.js";
+import { get, queue, stream } from "../api.js";
 import { KIND_NAMES, card, classLink, kindOf, name, thumbnail } from "../cards.js";
 import { bars, line, meter, overTime } from "../charts.js";
-import {
-  button,
-  choice,
-  count,
-  empty,
-  figure,
-  fill,
-  h,
-  percent,
-  plural,
-  section,
-  sum,
-} from "../dom.js";
+import { button, choice, count, empty, figure, h, percent, plural, section, sum } from "../dom.js";
 import { stepQueue } from "../keyboard.js";
+import { picture } from "../pictures.js";
 import { go } from "../router.js";
 
 const SPANS = { 3600: "Hour", 86400: "Day", 604800: "Week" };
 const QUEUE_SHOWN = 14;
 const LARGEST_SHOWN = 6;
+const NEWEST_SHOWN = 7;
+const MERGES_SHOWN = 6;
+// Fewer images give a rate that is mostly noise.
+const FEWEST_FOR_A_RATE = 100;
 
-export function overviewView() {
-  const element = h("div.overview", content());
-  element.redraw = () => {
-    const focused = document.activeElement.hash;
-    fill(element, content());
-    [...element.querySelectorAll("a")]
-      .find(({ hash }) => hash === focused)
-      ?.focus({ preventScroll: true });
-  };
-  return element;
+export async function overviewView() {
+  const [waiting, newest, largest, merges] = await Promise.all([
+    get("/classes", { kind: "awaiting", order: "size", limit: QUEUE_SHOWN }),
+    get("/classes", { kind: "awaiting", order: "newest", limit: NEWEST_SHOWN }),
+    get("/classes", { order: "size", limit: LARGEST_SHOWN }),
+    get("/merges", { limit: MERGES_SHOWN }),
+  ]);
+  return h("div.overview", content(waiting, newest, largest, merges));
 }
 
-function content() {
-  const { overview, classes } = stream;
-  const waiting = queue();
+function content(waiting, newest, largest, merges) {
+  const { overview } = stream;
+  const classes = overview.distribution.map(([name, kind, size]) => ({ name, kind, size }));
+  const ofKind = (wanted) => classes.filter(({ kind }) => kind === wanted);
   const spans = choice(SPANS, stream.seconds, (seconds) => {
     stream.seconds = seconds;
     go();
@@ -43,7 +36,7 @@ function content() {
   const review =
     waiting.length > 0 && button("Start reviewing", "j", () => stepQueue(1), "primary");
   const about = `Model ${overview.model} · catalog version ${overview.catalog_version}`;
-  const known = classes.filter((info) => info.known).length;
+  const known = ofKind("known").length;
   return [
     h(
       "header.title",
@@ -60,27 +53,52 @@ function content() {
       figure(
         "Classes",
         count(classes.length),
-        `${count(known)} known, ${count(classes.length - known)} new`,
+        `${count(known)} known, ${count(classes.length - known)} other`,
       ),
       figure(
         "To review",
-        count(waiting.length),
-        `holding ${plural(sum(waiting.map((c) => c.size)), "image")}`,
+        count(queue().length),
+        `holding ${plural(sum(ofKind("awaiting").map((c) => c.size)), "image")}`,
       ),
       figure("Novel images", count(overview.waiting), "waiting for a class"),
     ),
     overview.traffic && h("div.pair", throughput(overview.traffic), novelRate(overview.traffic)),
+    queue().length > QUEUE_SHOWN &&
+      section("Found last", "Newest first", h("div.cards.newest", newest.map(card))),
     section(
       "Awaiting review",
-      waiting.length > QUEUE_SHOWN
-        ? h("a", { href: "#/classes" }, `All ${count(waiting.length)}`)
+      queue().length > QUEUE_SHOWN
+        ? h(
+            "a",
+            { href: "#/classes?kind=awaiting", onclick: () => (stream.camera = "") },
+            `All ${count(queue().length)}`,
+          )
         : "Largest first",
       waiting.length
-        ? h("div.cards", waiting.slice(0, QUEUE_SHOWN).map(card))
+        ? h("div.cards", waiting.map(card))
         : empty("Nothing awaits review", "Classes appear here as the stream discovers them."),
     ),
-    overview.images > 0 && distribution([...classes].sort(bySize)),
+    merges.length > 0 &&
+      section(
+        "Suggested merges",
+        "They look alike, and may still differ",
+        h("div.merges", merges.map(suggestion)),
+      ),
+    overview.images > 0 && classes.length > 0 && distribution(classes, largest),
   ];
+}
+
+function suggestion({ source, into }) {
+  const side = (info) =>
+    h(
+      "a",
+      { href: classLink(info.id) },
+      h("span.sheet", info.cover.slice(0, 2).map(picture)),
+      name(info),
+    );
+  const compare = button("Compare", null, () => mergeInto(source, into, () => undefined));
+  compare.ariaLabel = `Compare ${source.name} with ${into.name}`;
+  return h("div.panel.merge", side(source), h("span", "→"), side(into), compare);
 }
 
 const panel = (title, value, chart) =>
@@ -104,12 +122,19 @@ function novelRate(traffic) {
   const { images, novel } = traffic;
   const shares = images.map((all, x) => (all ? novel[x] / all : null));
   const series = overTime(traffic, shares, (_, x) => `${count(novel[x])} of ${count(images[x])}`);
-  const mean = [h("b", percent(sum(novel) / (sum(images) || 1))), " novel on arrival"];
-  return panel("Novel rate", mean, line({ ...series, format: percent, kind: "novel" }));
+  let [all, strangers] = [0, 0];
+  for (let x = images.length - 1; x >= 0 && all < FEWEST_FOR_A_RATE; x--) {
+    all += images[x];
+    strangers += novel[x];
+  }
+  const latest = all
+    ? [h("b", percent(strangers / all)), ` of the latest ${plural(all, "image")}`]
+    : "No images";
+  return panel("Novel rate", latest, line({ ...series, format: percent, kind: "novel" }));
 }
 
-function distribution(classes) {
-  const kinds = classes.map(kindOf);
+function distribution(classes, largest) {
+  const kinds = classes.map(({ kind }) => kind);
   const chart = bars({
     values: classes.map(({ size }) => size),
     kinds,
@@ -132,6 +157,6 @@ function distribution(classes) {
   return h(
     "div.pair.distribution",
     panel("Class distribution", legend, chart),
-    panel("Largest classes", "Images", classes.slice(0, LARGEST_SHOWN).map(row)),
+    panel("Largest classes", "Images", largest.map(row)),
   );
 }

@@ -1,0 +1,19 @@
+"""The words of a decision's summary."""
+
+from collections.abc import Sequence
+
+_MOST_NAMED = 5
+
+
+def plural(count: int, noun: str = "image") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def side_effects(followers: int, emptied: Sequence[str]) -> str:
+    """Return the clauses for what a decision did beyond what was asked."""
+    text = f"; {plural(followers, 'look-alike')} followed" if followers else ""
+    if emptied:
+        names = ", ".join(f"“{name}”" for name in emptied[:_MOST_NAMED])
+        more = f" and {len(emptied) - _MOST_NAMED} more" if len(emptied) > _MOST_NAMED else ""
+        text += f"; {names}{more} ended"
+    return text
