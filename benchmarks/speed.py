@@ -3,6 +3,7 @@
     python benchmarks/speed.py throughput IMAGES WORK --model MODEL    the peers and each interface
     python benchmarks/speed.py photos IMAGES WORK --model MODEL        on 12-megapixel JPEGs
     python benchmarks/speed.py latency IMAGES WORK --model MODEL       Kafka, memory and start-up
+    python benchmarks/speed.py links IMAGES WORK --model MODEL         links and boxes, as ratios
     python benchmarks/speed.py accuracy IMAGES WORK                    what the quantised peers lose
 
 MODEL is exported from a run of the default backbone. IMAGES holds distinct images, for `accuracy`
@@ -29,19 +30,24 @@ from speed_peers import FP32, QUANTISED, Peers
 from sptnet import OpenWorld, Recognizer
 from sptnet.discovery.rediscover import rediscovery_due
 from sptnet.discovery.scores import open_world_split, score
+from sptnet.formats.boxes import Box
 from sptnet.formats.datasets import list_examples
 from sptnet.formats.files import list_images
+from sptnet.formats.images import read_scaled
 from sptnet.formats.model_folder import ModelFolder
+from sptnet.inference.decoders import Decoder
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.session import relative_errors
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from commands import PROGRAM, Service, run
+from https_server import HttpsServer
 from kafka_broker import PARTITIONS, MockBroker
 
 PHOTOS = 600
 IN_FLIGHT = 300  # The mock broker keeps only 5 MiB of a partition.
 STREAM_BATCH = 250
+LINK_SECONDS = 0.05
 
 
 def throughput(options):
@@ -56,16 +62,20 @@ def throughput(options):
     print_rates(model.about["variant"], rates)
 
 
-def photos(options):
-    """Enlarge images to 12 megapixels, with sensor noise so that the files have a photo's size."""
+def as_photo(path):
+    """Enlarge an image to 12 megapixels, with sensor noise so that its JPEG has a photo's size."""
     noise = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.int16)
+    large = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + noise
+    encoded = io.BytesIO()
+    Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(encoded, "JPEG", quality=92)
+    return encoded.getvalue()
+
+
+def photos(options):
     with tempfile.TemporaryDirectory(dir=options.work) as folder:
-        for number, path in enumerate(list_images(options.images)[:12]):
-            large = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + noise
-            encoded = io.BytesIO()
-            Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(encoded, "JPEG", quality=92)
+        for number, photo in enumerate(map(as_photo, list_images(options.images)[:12])):
             for copy in range(number, PHOTOS, 12):  # A trailer gives each copy its own hash.
-                Path(folder, f"{copy:03}.jpg").write_bytes(encoded.getvalue() + b"%d" % copy)
+                Path(folder, f"{copy:03}.jpg").write_bytes(photo + b"%d" % copy)
         files, names = (
             list_images(Path(folder)),
             options.peers or ("OpenVINO fp32", "OpenVINO INT8"),
@@ -89,10 +99,50 @@ def latency(options):
         print(f"{command[0]}: {np.median([seconds(run, *command) for _ in range(5)]):.2f} s")
 
 
+def links(options):
+    """Each ratio is of measurements that take turns, so the machine's drift falls on both."""
+    model, files = ModelFolder.open(options.model), list_images(options.images)[:1000]
+    images = [path.read_bytes() for path in files]
+    with closing(HttpsServer(options.work)) as web:
+        for number, data in enumerate(images):
+            web.routes[f"/{number}"] = lambda data=data: time.sleep(LINK_SECONDS) or (200, {}, data)
+        values = images, [(web.url + path).encode() for path in web.routes]
+        allowed = web.environment | {"SPTNET_ALLOW_LINKS": web.url}
+        rates = np.array(
+            [
+                [
+                    time_kafka(model, v, "worker", environment=allowed)["images_per_second"]
+                    for v in values
+                ]
+                for _ in range(options.rounds)
+            ]
+        )
+    print(f"Images a second, as bytes and as links: {rates.round(1).tolist()}")
+    print(f"Links with 50 ms of latency over bytes: {np.median(rates[:, 1] / rates[:, 0]):.2f}")
+
+    photo, size = as_photo(files[0]), model.image_size
+    corners = [(x, y) for x in range(200, 4000, 1000) for y in (500, 2000)]
+    boxes, decoder = [Box(x, y, x + 500, y + 400) for x, y in corners], Decoder(size, size)
+    jobs = {
+        "eight boxes": lambda: decoder.decode_parts(photo, boxes),
+        "one box": lambda: decoder.decode_parts(photo, boxes[:1]),
+        "the whole frame at reduced scale": lambda: decoder.decode(photo),
+        "one decode at full scale": lambda: read_scaled(photo, min),
+    }
+    cpu = np.array(
+        [
+            [seconds(job, clock=time.process_time) for job in jobs.values()]
+            for _ in range(5 * options.rounds)
+        ]
+    )
+    for name, ratio in [*zip(jobs, np.median(cpu[:, :1] / cpu, axis=0), strict=True)][1:]:
+        print(f"CPU of eight boxes on 12 MP, without the network, over {name}: {ratio:.2f}")
+
+
 def accuracy(options):
     """Stream each peer's embeddings through the same discovery, on the same open-world splits."""
     examples = list_examples(options.images)
-    labels = np.array([label for _, label in examples])
+    labels = np.array([example.label for example in examples])
     splits = [open_world_split(labels, seed) for seed in range(options.seeds)]
     peers = Peers(options.work / "peers", [examples[row].path for row in splits[0].labelled])
     means = []
@@ -100,7 +150,7 @@ def accuracy(options):
     # Any fp32 peer serves as the reference: `throughput` checks that they agree.
     for name in options.peers or ("OpenVINO fp32", *QUANTISED):
         if not (file := options.work / f"{name}.npy").exists():
-            np.save(file, peers.embed(peers.network(name), (p.read_bytes() for p, _ in examples)))
+            np.save(file, peers.embed(peers.network(name), (e.path.read_bytes() for e in examples)))
         scores = [stream_accuracy(np.load(file), labels, split) for split in splits]
         means.append(np.mean(scores))
         print(f"| {name} | {means[-1]:.1f} | {means[-1] - means[0]:+.1f} | {np.round(scores, 1)} |")
@@ -157,7 +207,7 @@ def stream_rates(model, folder):
     return {"stream --folder": running, "stream --folder, start-up included": whole}
 
 
-def time_kafka(model, images, role, rate=np.inf):
+def time_kafka(model, images, role, rate=np.inf, environment=None):
     """Send Poisson arrivals at `rate`. The broker and this client share the stream's cores."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -165,7 +215,8 @@ def time_kafka(model, images, role, rate=np.inf):
         broker.create_topics()
         arguments = ("stream", model.path, "--state", scratch / "state", "--port", 0)
         arguments += ("--kafka", broker.address, "--role", role)
-        service = Service(scratch / "stream", *arguments, environment=broker.environment)
+        environment = broker.environment | (environment or {})
+        service = Service(scratch / "stream", *arguments, environment=environment)
         stack.callback(service.kill)
         common = {"bootstrap.servers": broker.address, "socket.nagle.disable": True}
         producer = Producer(common | {"linger.ms": 0})
@@ -175,6 +226,9 @@ def time_kafka(model, images, role, rate=np.inf):
         consumer.assign([TopicPartition("sptnet.results", n, OFFSET_BEGINNING) for n in numbers])
         exchange(producer, consumer, [b"to see that it has joined its group"], np.inf, "warm-up")
         sent, answered = exchange(producer, consumer, images, rate, "image")
+        assert service.metric("sptnet_images_total", status="rejected") == 1, (
+            "Images were rejected."
+        )
         process = psutil.Process(service.process.pid)
         return {
             "images_per_second": float(len(images) / (answered.max() - sent.min())),
@@ -211,10 +265,10 @@ def exchange(producer, consumer, images, rate, prefix):
     return sent, answered
 
 
-def seconds(function, *arguments):
-    started = time.perf_counter()
+def seconds(function, *arguments, clock=time.perf_counter):
+    started = clock()
     function(*arguments)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def peak_megabytes(process):
@@ -230,7 +284,9 @@ def print_rates(title, rates):
 
 
 def main():
-    commands = {command.__name__: command for command in (throughput, photos, latency, accuracy)}
+    commands = {
+        command.__name__: command for command in (throughput, photos, latency, links, accuracy)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -240,6 +296,7 @@ def main():
     parser.add_argument("--model", type=Path)
     parser.add_argument("--peers", nargs="+", choices=FP32 + QUANTISED)
     parser.add_argument("--seeds", type=int, default=3, help="for accuracy")
+    parser.add_argument("--rounds", type=int, default=3, help="for links")
     options = parser.parse_args()
     if options.command != "accuracy" and not options.model:
         parser.error(f"{options.command} needs --model")
