@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sptnet.discovery.bursts import burst_leaders
 from sptnet.discovery.neighbours import nearest_neighbours
+from sptnet.discovery.repeats import classmate_distance, repeat_groups, representatives
 from sptnet.discovery.vectors import unit
 
 _IDENTICAL = 0.9999
@@ -31,7 +31,9 @@ class Neighbours:
         count = len(labels)
         names = np.array([label or "" for label in labels])
         classes = np.where(names == "", -1, np.unique(names, return_inverse=True)[1])
-        leaders = burst_leaders(self.points, self.rows, np.arange(-count, 0), classes)
+        scale = classmate_distance(self.points, classes) or 0
+        repeats = repeat_groups(self.points, self.rows, scale)
+        leaders = representatives(repeats, np.arange(count), classes)
         identical, index = np.nonzero(self.similarities >= _IDENTICAL)
         ends = np.r_[np.arange(count), identical], np.r_[leaders, self.rows[identical, index]]
         links = coo_array((np.ones(len(ends[0])), ends), (count, count))

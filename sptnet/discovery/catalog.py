@@ -17,6 +17,7 @@ from sptnet.formats.errors import UserError
 
 NOVEL = -1
 CANDIDATES = 3
+_STORED_LOGIT_SCALE = "sharpness"
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,9 @@ class Catalog:
     def assign(self, embeddings: ArrayLike) -> Answers:
         """Answer for each row, whatever the other rows are."""
         table = as_embeddings(embeddings, self.dim)
+        if not self.classes:
+            ones, none = np.ones(len(table), np.float32), np.empty((len(table), 0), np.int64)
+            return Answers(np.full(len(table), NOVEL), 0 * ones, ones, none, none.astype("f4"))
         parts = [self._answer(table[rows]) for rows in blocks(len(table), self.dim + len(self.ids))]
         return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
@@ -115,7 +119,7 @@ class Catalog:
         projected = model.project(embeddings.astype(np.float64))
         similarities, fits = model.compare(model.cosines(projected), len(self.classes))
         offsets = prior_logits(self.priors, self.settings.tail_weight)
-        logits = model.sharpness * similarities + offsets
+        logits = model.logit_scale * similarities + offsets
         order = top_columns(logits, CANDIDATES)
         cues = familiarity_cues(similarities)
         familiar = familiar_chance(cues @ model.familiarity, model.trust)
@@ -142,7 +146,9 @@ class Catalog:
         )
         heirs = draft.positions(self.ids)
         priors = np.bincount(heirs + 1, self.priors, len(classes) + 1)[1:]
-        priors[~np.isin(np.arange(len(classes)), heirs)] = np.quantile(self.priors, 0.25)
+        priors[~np.isin(np.arange(len(classes)), heirs)] = (
+            np.quantile(self.priors, 0.25) if len(self.priors) else 1
+        )
         priors = priors.clip(1e-12)
         return replace(draft, priors=priors / priors.sum(), model=self.model.with_owners(heirs))
 
@@ -156,6 +162,7 @@ class Catalog:
             "settings": asdict(self.settings),
         }
         arrays = {"priors": self.priors, "trial_keys": self.trial_keys, **asdict(self.model)}
+        arrays[_STORED_LOGIT_SCALE] = arrays.pop("logit_scale")
         return pack("catalog", arrays, fields)
 
     @classmethod
@@ -170,5 +177,5 @@ class Catalog:
             trial_keys=arrays.pop("trial_keys"),
             counted_key=fields["counted_key"],
             settings=DiscoverySettings(**fields["settings"]),
-            model=Model(**arrays),
+            model=Model(logit_scale=arrays.pop(_STORED_LOGIT_SCALE), **arrays),
         )

@@ -1,10 +1,9 @@
-"""Sorting the points of a graph into its anchor groups, new clusters and one-offs."""
+"""Sorting the points of a graph into its anchor groups, new clusters and outliers."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from sptnet.discovery.arrivals import arrival_times, newcomer_odds
-from sptnet.discovery.evidence import Clusters, Pairs
+from sptnet.discovery.clusters import Clusters
 from sptnet.discovery.graph import Graph
 from sptnet.discovery.groups import (
     cosines_to_groups,
@@ -13,84 +12,87 @@ from sptnet.discovery.groups import (
     group_sums,
     majority,
 )
-from sptnet.discovery.judge import join_scores, shipped_weights
 from sptnet.discovery.linkage import agglomerate
+from sptnet.discovery.merge_scorer import merge_threshold, shipped_scorer
+from sptnet.discovery.pair_features import Pairs
 from sptnet.discovery.vectors import dots, unit
 
-_HABIT_TOGETHER = 0.1
-_HABIT_APART = 0.7
-# The more of the stream a class has held, the more it takes to merge it away.
-_SETTLED, _HABIT_GROWTH = 10, 0.6
-# Naming a class pins only its most typical images, so its fringe is short of anchors.
-_REVIEWED_BONUS = 1.0
-# A cluster far under the usual size that almost joined another is a leftover, not a rare class.
-_LEFTOVER_SIZE = 0.3
-_LEFTOVER_SCORE = -2.0
+# Hysteresis, in log-odds. Pieces of one former class merge a little more readily. Two former
+# classes merge less readily, the more so the more images confirm them, beyond the first few.
+_TOGETHER, _APART, _APART_GROWTH, _FIRST_FEW = 0.1, 0.7, 0.6, 10
+# A class that no longer gets images brings no new evidence, while the others outgrow it. So the
+# decision that founded it stands, unless the odds against it are this much greater.
+_DORMANT = 4.0
+# A cluster is dissolved below these log-odds of leading a class. They are low because a missed
+# class costs more than a spare one, and lower still for a class that is already founded.
+_LEFTOVER, _FOUNDED = -1.5, 1.0
+# A point is isolated if its neighbours are this many times as far as is usual.
 _ISOLATION = 1.2
-# A hub has many votes. Taking them all away would turn it against its own class.
+# The share of its neighbours' weighted sum that is subtracted from a point, and a bound on the
+# total, without which a point with many edges would be turned away from its own class.
 _SHARED, _MOST_SHARED = 0.4, 0.6
-_VOTE_WORTH = 0.3
-_TAIL_WORTH = 0.05
+# In cosines: the worth of all of a point's edges, and of a class's log size at `tail_weight` 1.
+_EDGE_WORTH, _TAIL_WORTH = 0.3, 0.05
 
 
-def link(
-    graph: Graph, before: np.ndarray, keys: np.ndarray, reviewed: np.ndarray, smallest: int
-) -> np.ndarray:
+def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
     """Return each point's cluster, or -1. Anchor groups keep their numbers.
 
-    `before` is where the last re-discovery put each point. It tips close calls, so that classes
-    do not flicker. `reviewed` marks the anchor groups that a person named.
+    `before` is the class that the last re-discovery gave each point, or -1.
     """
-    times = arrival_times(keys)
 
-    def judge(clusters: Clusters, pairs: Pairs) -> np.ndarray:
+    def score(clusters: Clusters, pairs: Pairs) -> np.ndarray:
         former, votes = majority(clusters.of_point, before, len(clusters.sizes))
-        loyalty = np.sqrt(votes / clusters.sizes, dtype=np.float32)
-        lasting = np.minimum(votes, np.bincount(clusters.of_point, keys > 0))
-        apart = _HABIT_APART + _HABIT_GROWTH * np.log(
-            lasting[pairs.guest].clip(_SETTLED) / _SETTLED
-        )
-        habit = np.where(former[pairs.host] == former[pairs.guest], _HABIT_TOGETHER, -apart)
-        scores = join_scores(shipped_weights(), clusters, pairs)
-        scores += habit * loyalty[pairs.host] * loyalty[pairs.guest]
-        scores -= newcomer_odds(clusters.of_point, times, pairs.host, pairs.guest)
-        scores[np.isin(pairs.host, np.flatnonzero(reviewed))] += _REVIEWED_BONUS
-        return scores
+        purity = np.sqrt(votes / clusters.sizes, dtype=np.float32)
+        confirmed = np.minimum(votes, clusters.sums["timed"]).clip(_FIRST_FEW) / _FIRST_FEW
+        apart = _APART + _APART_GROWTH * np.log(confirmed) + _DORMANT * _dormancy(clusters)
+        same = former[pairs.host] == former[pairs.guest]
+        hysteresis = np.where(same, _TOGETHER, -apart[pairs.guest])
+        odds = shipped_scorer("merge")(pairs) - merge_threshold(pairs)
+        return odds + hysteresis * purity[pairs.host] * purity[pairs.guest]
 
-    clusters, best = agglomerate(graph, judge)
-    leftover = clusters.sizes < _LEFTOVER_SIZE * np.exp(clusters.usual_log_size())
-    kept = ~(leftover & (best > _LEFTOVER_SCORE))[clusters.of_point]
-    return dissolve_small(np.where(kept, clusters.of_point, -1), graph.anchored, smallest)
+    clusters, pairs = agglomerate(graph, score)
+    former, votes = majority(clusters.of_point, before, len(clusters.sizes))
+    founded = (2 * votes > group_sizes(before, 1)[former]) * votes / clusters.sizes
+    hysteresis = founded * (_FOUNDED + _DORMANT * _dormancy(clusters))
+    leftovers = pairs.guest[shipped_scorer("class")(pairs) + hysteresis[pairs.guest] < _LEFTOVER]
+    kept = np.where(np.isin(clusters.of_point, leftovers), -1, clusters.of_point)
+    return dissolve_small(kept, graph.anchored, smallest)
+
+
+def _dormancy(clusters: Clusters) -> np.ndarray:
+    """Return 0 for a cluster that keeps arriving, and up to 1 for one seen only long ago."""
+    return (1 - 2 * (clusters.sums["time"] + 0.5) / (clusters.sums["timed"] + 1)).clip(0)
 
 
 def polish(
     graph: Graph, projected: np.ndarray, clusters: np.ndarray, tail_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose for each point the cluster that its mean and the neighbours' votes speak for.
+    """Reassign each point by its cosine to the clusters' means plus its edges into them.
 
     Return the choices, those of anchors too, and each point's cosine to the rest of its choice.
     """
     if clusters.max() < 0:
         return clusters, np.zeros(len(clusters), np.float32)
-    votes = graph.votes()
-    # What a point shares with its neighbours speaks through their votes, and must not count twice.
-    shares = np.minimum(_SHARED, _MOST_SHARED / votes.sum(axis=1), dtype=np.float32)
-    own = unit(projected - shares[:, None] * (votes @ projected))
+    edges = graph.adjacency()
+    # What a point shares with its neighbours counts through the edges, and must not count twice.
+    shares = np.minimum(_SHARED, _MOST_SHARED / edges.sum(axis=1), dtype=np.float32)
+    own = unit(projected - shares[:, None] * (edges @ projected))
     held = (graph.anchors >= 0) | (clusters < 0)
-    clusters = np.where(held, clusters, _choose(own, votes, clusters, graph.anchored, tail_weight))
-    choices = _choose(own, votes, clusters, graph.anchored, tail_weight)
+    clusters = np.where(held, clusters, _choose(own, edges, clusters, graph.anchored, tail_weight))
+    choices = _choose(own, edges, clusters, graph.anchored, tail_weight)
     others = group_sums(projected, clusters, int(clusters.max()) + 1)[choices]
     others[choices == clusters] -= projected[choices == clusters]
     return choices, dots(projected, unit(others))
 
 
 def _choose(
-    points: np.ndarray, votes: csr_array, clusters: np.ndarray, anchored: int, tail_weight: float
+    points: np.ndarray, edges: csr_array, clusters: np.ndarray, anchored: int, tail_weight: float
 ) -> np.ndarray:
     count, inside = int(clusters.max()) + 1, np.flatnonzero(clusters >= 0)
-    worth = np.full(len(inside), _VOTE_WORTH, np.float32)
-    votes = votes @ csr_array((worth, (inside, clusters[inside])), (len(clusters), count))
-    # Votes and sharper means both favour large clusters, so those under the usual size get relief.
+    worth = np.full(len(inside), _EDGE_WORTH, np.float32)
+    votes = edges @ csr_array((worth, (inside, clusters[inside])), (len(clusters), count))
+    # Edges and less noisy means both favour large clusters, so those under the usual size get relief.
     sizes = group_sizes(clusters, count)
     shortfall = np.log(np.median(sizes[: max(anchored, 1)]) / sizes.clip(5)).clip(0, 3)
     relief = (_TAIL_WORTH * tail_weight * shortfall).astype(np.float32)

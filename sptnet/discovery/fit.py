@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo
+from sptnet.discovery.catalog import NOVEL, Catalog, ClassInfo, automatic_name
 from sptnet.discovery.groups import group_sizes
 from sptnet.discovery.identity import discovered_class
-from sptnet.discovery.inputs import as_embeddings, as_names
+from sptnet.discovery.inputs import as_embeddings, as_names, text_codes
 from sptnet.discovery.learning import blank_model
 from sptnet.discovery.rediscover import rediscover, refit
 from sptnet.discovery.samples import Samples
@@ -18,8 +18,9 @@ from sptnet.discovery.settings import DiscoverySettings
 from sptnet.discovery.vectors import evenly, rank_in_group
 
 _DEFAULTS = DiscoverySettings()
-_FIRST_PASS = 10_000
-_MOST_TRIAL_KEYS = 1000
+# These two cap the time and the catalog's size.
+_FIRST_PASS, _MOST_TRIAL_KEYS = 10_000, 1000
+_FEWEST_SAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,9 @@ def fit(
     labels: Iterable[Any],
     settings: DiscoverySettings = _DEFAULTS,
     held_out: ArrayLike | None = None,
+    *,
+    cameras: Iterable[Any] | None = None,
+    scenes: Iterable[Any] | None = None,
 ) -> Fit:
     """Learn the labelled classes, and find the others among the rows whose label is None.
 
@@ -44,14 +48,15 @@ def fit(
     table = as_embeddings(embeddings)
     names = as_names(labels, len(table))
     ids = {name: i for i, name in enumerate(sorted({name for name in names if name}))}
-    groups = np.array([ids[name] if name else NOVEL for name in names])
+    groups = np.array([ids[name] if name else NOVEL for name in names], np.int64)
     pinned, keys = groups != NOVEL, np.arange(-len(table), 0)
-    samples = Samples(keys, table, groups, pinned, np.ones(len(table)))
+    context = text_codes(cameras, len(table), "cameras"), text_codes(scenes, len(table), "scenes")
+    samples = Samples(keys, table, groups, pinned, np.ones(len(table)), *context)
     trial = pinned & np.asarray(False if held_out is None else held_out, dtype=bool)
     trial_keys = evenly(keys[trial], _MOST_TRIAL_KEYS)
 
     classes = tuple(ClassInfo(i, name, known=True) for name, i in ids.items())
-    priors, model = np.full(len(ids), 1 / len(ids)), blank_model(table.shape[1])
+    priors, model = np.ones(len(ids)), blank_model(table.shape[1], len(ids))
     catalog = Catalog(0, classes, {}, len(ids), priors, 0, settings, model, trial_keys)
     catalog = refit(_with_priors(catalog, groups), samples.take(pinned))
 
@@ -66,7 +71,10 @@ def fit(
     catalog, groups = _renumbered(catalog, groups)
 
     turns = shuffled - len(table) * (pinned + np.isin(keys, trial_keys).astype(int))
-    kept = np.argsort(rank_in_group(groups, turns), kind="stable")[: settings.memory_size // 2]
+    # Classes take turns, but a class with a single sample would show no variance. So when there
+    # are very many, some get a few samples, and the others keep only their prototypes.
+    ranks = rank_in_group(groups, turns).clip(_FEWEST_SAMPLES - 1)
+    kept = np.lexsort((groups, ranks))[: settings.memory_size // 2]
     return Fit(catalog, replace(samples, class_ids=groups).take(np.sort(kept)), groups)
 
 
@@ -92,10 +100,17 @@ def _renumbered(catalog: Catalog, class_ids: np.ndarray) -> tuple[Catalog, np.nd
 
 
 def discover(
-    embeddings: ArrayLike, labels: Iterable[Any], settings: DiscoverySettings = _DEFAULTS
+    embeddings: ArrayLike,
+    labels: Iterable[Any],
+    settings: DiscoverySettings = _DEFAULTS,
+    *,
+    cameras: Iterable[Any] | None = None,
+    scenes: Iterable[Any] | None = None,
 ) -> list[str]:
     """Name every row: by its label, by a known class, or by a class found on the way."""
-    result = fit(embeddings, labels, settings)
+    result = fit(embeddings, labels, settings, cameras=cameras, scenes=scenes)
+    if not result.catalog.classes:
+        return [automatic_name(0)] * len(result.class_ids)
     nearest = result.catalog.assign(embeddings).candidate_ids[:, 0]
     class_ids = np.where(result.class_ids == NOVEL, nearest, result.class_ids)
     return [result.catalog.info(class_id).name for class_id in class_ids.tolist()]

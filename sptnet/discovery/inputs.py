@@ -1,6 +1,7 @@
 """Checks on the embeddings and labels that callers hand in."""
 
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -28,16 +29,26 @@ def as_embeddings(embeddings: ArrayLike, dim: int | None = None) -> np.ndarray:
     return table
 
 
-def as_names(labels: Iterable[Any], rows: int) -> list[str | None]:
-    """Return a class name for each labelled row, and None for the others."""
+def as_names(labels: Iterable[Any], rows: int, kind: str = "labels") -> list[str | None]:
+    """Return a text for each row that has one, and None for the others."""
     if isinstance(labels, str) or not np.iterable(labels) or getattr(labels, "ndim", 1) != 1:
-        raise UserError("Expected the labels as a list, with a name or None for each row.")
+        raise UserError(f"Expected the {kind} as a list, with a name or None for each row.")
     names = [_name(label) for label in labels]
     if len(names) != rows:
-        raise UserError(f"There are {rows} embeddings but {len(names)} labels.")
-    if not any(names):
-        raise UserError("No row has a label. Label a few images of each class that you know.")
+        raise UserError(f"There are {rows} embeddings but {len(names)} {kind}.")
     return names
+
+
+def text_codes(texts: Iterable[Any] | None, rows: int, kind: str) -> np.ndarray:
+    """Return a positive 63-bit hash of each row's camera or scene, and 0 where it has none."""
+    names = [None] * rows if texts is None else as_names(texts, rows, kind)
+    codes = {name: _code(name) if name else 0 for name in set(names)}
+    return np.array([codes[name] for name in names], np.int64)
+
+
+def _code(name: str) -> int:
+    digest = blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1 | 1
 
 
 def _name(label: Any) -> str | None:

@@ -1,34 +1,35 @@
-"""Agglomerative clustering that needs no count of classes: it stops when no pair looks like one."""
+"""Agglomerative clustering that needs no count of classes: it stops when no pair scores above 0."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from sptnet.discovery.evidence import Clusters, Pairs
+from sptnet.discovery.clusters import Clusters
 from sptnet.discovery.graph import Graph
+from sptnet.discovery.pair_features import PairFeatures, Pairs
+from sptnet.discovery.vectors import rank_in_group
 
-Judge = Callable[[Clusters, Pairs], np.ndarray]
-"""Gives each pair a score, above 0 if it should join."""
+type PairScores = Callable[[Clusters, Pairs], np.ndarray]
 
-# Sure pairs join first, so that doubtful ones are judged on larger clusters.
-_BARS = (2.0, 1.5, 1.0, 1.0, 0.5, 0.5, 0.5, 0.25, 0.25)
+# Sure pairs merge in the first rounds, so that doubtful ones are scored on larger clusters.
+_THRESHOLDS = (2.0, 1.5, 1.0, 1.0, 0.5, 0.5, 0.5, 0.25, 0.25)
 _MOST_ROUNDS = 60
 
 
-def agglomerate(graph: Graph, judge: Judge) -> tuple[Clusters, np.ndarray]:
-    """Return the clusters, and for each the score of the best host that it did not join."""
+def agglomerate(graph: Graph, score: PairScores) -> tuple[Clusters, Pairs]:
+    """Return the final clusters, and the best host that each guest did not join."""
     clusters = Clusters.start(graph)
+    describe = PairFeatures(clusters)
     for step in range(_MOST_ROUNDS + 1):
-        pairs = clusters.pairs()
-        scores = judge(clusters, pairs)
+        pairs = describe(clusters)
+        scores = score(clusters, pairs)
         if step == _MOST_ROUNDS or not (scores > 0).any():
             break
-        passing = scores > min(_BARS[step] if step < len(_BARS) else 0, scores.max() / 2)
+        threshold = _THRESHOLDS[step] if step < len(_THRESHOLDS) else 0
+        passing = scores > min(threshold, scores.max() / 2)
         moves = _moves(clusters, pairs.host[passing], pairs.guest[passing], scores[passing])
-        clusters = clusters.joined(moves)
-    best = np.full(len(clusters.sizes), -np.inf, scores.dtype)
-    np.maximum.at(best, pairs.guest, scores)
-    return clusters, best
+        clusters = clusters.merged(moves)
+    return clusters, pairs.take(rank_in_group(pairs.guest, -scores) == 0)
 
 
 def _moves(
@@ -41,7 +42,9 @@ def _moves(
     best = np.full(len(sizes), -1)
     np.maximum.at(best, host, ranks)
     np.maximum.at(best, guest, ranks)
-    steady = (host < clusters.anchored) | (sizes[host] >= 4 * sizes[guest]) | (sizes[guest] == 1)
+    steady = (
+        (host < clusters.graph.anchored) | (sizes[host] >= 4 * sizes[guest]) | (sizes[guest] == 1)
+    )
     moving = (best[guest] == ranks) & ((best[host] == ranks) | steady)
     into = staying.copy()
     into[guest[moving]] = host[moving]

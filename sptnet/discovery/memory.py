@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.eviction import eviction_order, novel_share
 from sptnet.discovery.inputs import as_embeddings
-from sptnet.discovery.samples import Samples
+from sptnet.discovery.samples import COLUMN_TYPES, Samples
 from sptnet.discovery.vectors import unit
 from sptnet.formats.errors import UserError
 
-_ROW = np.dtype(
-    [("key", "i8"), ("class_id", "i8"), ("pinned", "?"), ("weight", "f4"), ("length", "f4")]
-)
+_COLUMNS = [(name, dtype) for name, dtype in COLUMN_TYPES.items() if name != "embeddings"]
+_ROW = np.dtype([*_COLUMNS, ("length", np.float32)])
 _HALF_MAX = float(np.finfo(np.float16).max)
 # Removing from a flat index moves all of it, so a full memory frees this share at a time.
 _FREED_SHARE = 0.02
@@ -63,7 +62,7 @@ class Memory:
         return max(novel_share(self.capacity, unpinned), self._freed, 1)
 
     def novel_after(self, key: int) -> int:
-        return int((self._waiting & (self._rows["key"] > key)).sum())
+        return int((self._waiting & (self._rows["keys"] > key)).sum())
 
     def add(self, samples: Samples) -> Evicted:
         self._append(samples)
@@ -71,14 +70,19 @@ class Memory:
         doomed = np.empty(0, dtype=np.int64)
         if len(rows) > self.capacity:
             surplus = len(rows) - self.capacity + self._freed
-            order = eviction_order(rows["key"], rows["class_id"], rows["pinned"], self.capacity)
+            order = eviction_order(
+                rows["keys"], rows["class_ids"], rows["pinned"], rows["weights"] == 0, self.capacity
+            )
             doomed = np.sort(order[:surplus])
             self._drop(doomed)
-        return Evicted(rows["key"][doomed], int((rows["class_id"][doomed] == NOVEL).sum()))
+        return Evicted(rows["keys"][doomed], int((rows["class_ids"][doomed] == NOVEL).sum()))
 
     def relabel(self, keys: ArrayLike, class_ids: ArrayLike) -> None:
         """Give samples other classes. Keys that are no longer held are ignored."""
-        self._set("class_id", keys, class_ids)
+        self._set("class_ids", keys, class_ids)
+
+    def reweigh(self, keys: ArrayLike, weights: ArrayLike) -> None:
+        self._set("weights", keys, weights)
 
     def pin(self, keys: ArrayLike, class_ids: ArrayLike, pinned: ArrayLike = True) -> None:
         """Record that a person gave these samples these classes, or took that back."""
@@ -86,14 +90,14 @@ class Memory:
         self._set("pinned", keys, pinned)
 
     def remove(self, keys: ArrayLike) -> None:
-        self._drop(np.flatnonzero(np.isin(self._rows["key"], keys)))
+        self._drop(np.flatnonzero(np.isin(self._rows["keys"], keys)))
 
     def snapshot(self) -> Samples:
         """Return a copy of all samples, in order of their keys."""
-        order = np.argsort(self._rows["key"], kind="stable")
+        order = np.argsort(self._rows["keys"], kind="stable")
         rows = self._rows[order]
         embeddings = _half_precision(self._directions()[order] * rows["length"][:, None])
-        return Samples(rows["key"], embeddings, rows["class_id"], rows["pinned"], rows["weight"])
+        return Samples(embeddings=embeddings, **{name: rows[name] for name, _ in _COLUMNS})
 
     def nearest(self, embeddings: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the keys and cosines of the `k` nearest samples, or of all if there are fewer."""
@@ -103,22 +107,22 @@ class Memory:
         if not len(self):
             return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0), np.float32)
         similarities, rows = self._index.search(queries, min(k, len(self)))
-        return self._rows["key"][rows], similarities
+        return self._rows["keys"][rows], similarities
 
     @property
     def _waiting(self) -> np.ndarray:
         """Marks the samples that wait for a class. Those that a person set aside do not."""
-        return (self._rows["class_id"] == NOVEL) & ~self._rows["pinned"]
+        return (self._rows["class_ids"] == NOVEL) & ~self._rows["pinned"]
 
     def _set(self, column: str, keys: ArrayLike, values: ArrayLike) -> None:
-        _, rows, given = np.intersect1d(self._rows["key"], keys, return_indices=True)
+        _, rows, given = np.intersect1d(self._rows["keys"], keys, return_indices=True)
         self._rows[column][rows] = np.broadcast_to(values, np.shape(keys))[given]
 
     def _append(self, samples: Samples) -> None:
         embeddings = _half_precision(as_embeddings(samples.embeddings, self._index.d))
         rows = np.empty(len(samples), dtype=_ROW)
-        rows["key"], rows["class_id"] = samples.keys, samples.class_ids
-        rows["pinned"], rows["weight"] = samples.pinned, samples.weights
+        for name, _ in _COLUMNS:
+            rows[name] = getattr(samples, name)
         rows["length"] = np.linalg.norm(embeddings, axis=1)
         self._index.add(unit(embeddings))
         self._rows = np.concatenate([self._rows, rows])

@@ -7,15 +7,15 @@ import numpy as np
 
 from sptnet.discovery.vectors import best_two, lift, sigmoid, unit
 
-# Real strangers are nearer to the classes than the hidden classes that calibration practises on.
+# Real strangers are nearer to the classes than the hidden classes that calibration is fitted on.
 _TEMPER = 0.7
-# Trust is revised after the fact, when the strangers that lowered it may have a class of their own.
-_USUAL_TRUST, _HINDSIGHT = 0.3, 0.5
+# `trust` is stored on this scale: prior log-odds = _TRUST_SLOPE * trust + _TRUST_OFFSET.
+_TRUST_SLOPE, _TRUST_OFFSET = 0.5, 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Whitened cosines to prototypes, of which a class with several looks has several."""
+    """Whitened cosines to prototypes, of which a class with several modes has several."""
 
     centre: np.ndarray
     projection: np.ndarray
@@ -30,12 +30,12 @@ class Model:
     """How far each prototype's images lie from it, where 1 is usual."""
     typical: np.ndarray
     """Quantiles of the fit of unseen known images: 1 less their distance, divided by the spread."""
-    sharpness: np.ndarray
+    logit_scale: np.ndarray
     """Turns similarities into logits."""
     familiarity: np.ndarray
     """Weights of best similarity, its lead and 1 in the log-likelihood ratio of having a class."""
     trust: np.ndarray
-    """The log-odds of having a class before looking. They fall while strangers keep arriving."""
+    """The prior of having a class, from `trust_of`. It falls while strangers keep arriving."""
 
     def project(self, embeddings: np.ndarray) -> np.ndarray:
         """Map embeddings to the sphere on which they are compared."""
@@ -44,7 +44,7 @@ class Model:
         return lift((unit(embeddings) - self.centre) @ projection, float(self.height))
 
     def cosines(self, projected: np.ndarray) -> np.ndarray:
-        return projected @ self._directions.T
+        return projected @ self.directions.T
 
     def compare(self, cosines: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's similarity to each class, and its fit to the nearest prototype."""
@@ -71,7 +71,7 @@ class Model:
         return self.projection.astype(np.float64)
 
     @cached_property
-    def _directions(self) -> np.ndarray:
+    def directions(self) -> np.ndarray:
         whitened = (self.prototypes - self.centre) @ self.projection
         return lift(whitened, float(self.height))
 
@@ -88,7 +88,13 @@ def _best_by_owner(table: np.ndarray, owners: np.ndarray, classes: int) -> np.nd
 
 
 def familiar_chance(log_ratios: np.ndarray, trust: np.ndarray | float) -> np.ndarray:
-    return sigmoid(_TEMPER * log_ratios + _HINDSIGHT * trust + (1 - _HINDSIGHT) * _USUAL_TRUST)
+    """Return the probability that an image belongs to any class of the catalog."""
+    return sigmoid(_TEMPER * log_ratios + _TRUST_SLOPE * trust + _TRUST_OFFSET)
+
+
+def trust_of(share: float) -> np.ndarray:
+    """Return the `trust` under which this share of images is expected to have a class."""
+    return np.array((np.log(share / (1 - share)) - _TRUST_OFFSET) / _TRUST_SLOPE)
 
 
 def familiarity_cues(similarities: np.ndarray) -> np.ndarray:

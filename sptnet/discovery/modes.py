@@ -1,12 +1,14 @@
-"""Cutting a class that has several looks into one group for each."""
+"""Splitting a multimodal class into its modes, by recursive 2-means."""
 
 import numpy as np
 
 from sptnet.discovery.groups import group_means, group_sizes, group_sums
+from sptnet.discovery.samples import is_streamed
 from sptnet.discovery.vectors import dots, rank_in_group, unit
 
-_LEVELS = 3
-_SMALLEST = 2
+# A class has at most 2**3 modes, each of two rows or more.
+_LEVELS, _SMALLEST = 3, 2
+# So many of the newest rows give a usable mean, and still follow drift.
 _LATEST = 20
 # How many times more than by chance the newest rows' mean must have moved.
 _DRIFT = 3.0
@@ -37,7 +39,7 @@ def split_latest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a mode's newest rows a mode of their own if they have drifted from the others."""
     count = len(owners)
-    latest = (rank_in_group(modes, -keys) < _LATEST) & (keys > 0)
+    latest = (rank_in_group(modes, -keys) < _LATEST) & is_streamed(keys)
     sizes = group_sizes(2 * modes + latest, 2 * count).reshape(count, 2)
     means = group_means(points, 2 * modes + latest, 2 * count)
     steps, chance = means[1::2] - means[::2], (1 / sizes.clip(1)).sum(axis=1)

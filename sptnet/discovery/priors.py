@@ -17,4 +17,4 @@ def update_priors(priors: np.ndarray, counts: np.ndarray, half_life: float) -> n
 
 def prior_logits(priors: np.ndarray, tail_weight: float) -> np.ndarray:
     """Return what the priors add to the logits. A long absent class keeps a chance."""
-    return (1 - tail_weight) * np.log(priors + 0.02 / len(priors))
+    return (1 - tail_weight) * np.log(priors + 0.02 / max(len(priors), 1))

@@ -10,19 +10,27 @@ from sptnet.discovery.clustering import dissolve_small, isolated, link, polish, 
 from sptnet.discovery.events import ClassEvent
 from sptnet.discovery.graph import Graph, anchor_groups
 from sptnet.discovery.groups import group_sizes, majority
-from sptnet.discovery.identity import follow_drift, inherit, revise_classes, uphold_decisions
-from sptnet.discovery.learning import Lesson, learn_model
+from sptnet.discovery.identity import (
+    follow_drift,
+    match_clusters,
+    revise_classes,
+    uphold_decisions,
+    uphold_dismissals,
+)
+from sptnet.discovery.learning import LabelledRows, learn_model
 from sptnet.discovery.model import familiarity_cues
 from sptnet.discovery.priors import prior_logits, update_priors
-from sptnet.discovery.samples import Samples
-from sptnet.discovery.survey import Survey
+from sptnet.discovery.samples import Samples, arrival_times
 from sptnet.discovery.vectors import evenly, rank_in_group
+from sptnet.discovery.working_set import WorkingSet
 
 __all__ = ["ClassEvent", "Rediscovery", "rediscover", "rediscovery_due", "refit"]
 
-# A sample that the clustering placed needs only this share of the false-novel rate to stay.
-_BENEFIT_OF_COMPANY = 0.1
+# A sample that the clustering placed is rejected at only this share of the false-novel rate.
+_CLUSTERED_RATE = 0.1
+# A class that kept this share of its clustered samples keeps those that were not clustered.
 _INTACT = 0.9
+# Enough to estimate a share to about a point.
 _TRUST_ROWS = 2000
 
 
@@ -31,6 +39,8 @@ class Rediscovery:
     catalog: Catalog
     class_ids: np.ndarray
     events: list[ClassEvent]
+    weights: np.ndarray
+    """The samples' new weights. Repeats get 0, and so are evicted first."""
 
 
 def rediscovery_due(new_images: int, memory_len: int, at_least: int = 250) -> bool:
@@ -40,66 +50,71 @@ def rediscovery_due(new_images: int, memory_len: int, at_least: int = 250) -> bo
 
 def refit(catalog: Catalog, samples: Samples) -> Catalog:
     """Return the next version, with each class's model learnt from the samples as labelled."""
-    survey = Survey.of(catalog, samples)
-    return _learnt(catalog, survey, survey.groups)
+    data = WorkingSet.of(catalog, samples)
+    return _learnt(catalog, data, data.groups)
 
 
 def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     """Cluster the samples afresh around the pinned ones, and carry the class ids over."""
-    survey = Survey.of(catalog, samples)
-    waiting, nearest = survey.groups == NOVEL, survey.groups.copy()
-    nearest[waiting] = survey.nearest_classes(catalog, np.flatnonzero(waiting))
+    data = WorkingSet.of(catalog, samples)
+    waiting, nearest = data.groups == NOVEL, data.groups.copy()
+    rows = np.flatnonzero(waiting & data.is_thing)
+    # Without classes, each sample is a stratum of its own, so that all are clustered.
+    nearest[rows] = data.nearest_classes(catalog, rows) if catalog.classes else rows
     # What a person left without a class stays without one.
-    nearest[samples.pinned & waiting] = NOVEL
-    rows = survey.working_rows(nearest, waiting)
-    given = np.append(catalog.ids, NOVEL)[survey.groups]
+    nearest[samples.pinned & waiting | ~data.is_thing] = NOVEL
+    rows, given = data.subsample(nearest, waiting), catalog.live_ids(samples.class_ids)
+    weights = np.where(data.is_thing, samples.weights.clip(1), 0)
     if len(rows) < 2:
-        return Rediscovery(replace(catalog, version=catalog.version + 1), given, [])
+        return Rediscovery(replace(catalog, version=catalog.version + 1), given, [], weights)
 
-    clusters, heirs = _cluster(catalog, survey, rows)
-    draft, ids, events = revise_classes(catalog, clusters, survey.groups[rows], heirs)
-    class_ids = np.append(draft.ids, NOVEL)[draft.positions(given)]
+    clusters, owners = _cluster(catalog, data, rows)
+    draft, ids, events = revise_classes(catalog, clusters, data.groups[rows], owners)
+    class_ids = draft.live_ids(given)
     class_ids[rows] = np.append(ids, NOVEL)[clusters]
     groups = np.full(len(samples), NOVEL)
     groups[rows] = draft.positions(class_ids[rows])
-    draft = _learnt(draft, survey, groups)
+    draft = _learnt(draft, data, groups[data.things])
 
     # Samples that sat the clustering out keep their class, unless it has changed much.
-    before = survey.groups[rows]
+    before = data.groups[rows]
     moved = group_sizes(np.where(class_ids[rows] != given[rows], before, NOVEL), len(catalog.ids))
     shaken = np.append(moved > (1 - _INTACT) * group_sizes(before, len(catalog.ids)), True)
-    unsure = shaken[survey.groups] & survey.distinct & ~samples.pinned
+    unsure = shaken[data.groups] & data.is_thing & ~samples.pinned
     unsure[rows] = False
-    class_ids[unsure] = draft.assign(survey.points[unsure]).class_ids
-    class_ids = np.where(samples.pinned, given, class_ids[survey.leaders])
-    draft = replace(draft, model=replace(draft.model, trust=_trust(catalog, survey, class_ids)))
-    return Rediscovery(_counted(draft, samples, survey, class_ids), class_ids, events)
+    class_ids[unsure] = draft.assign(data.mean_points(np.flatnonzero(unsure))).class_ids
+    class_ids = np.where(samples.pinned, given, class_ids[data.things])
+    draft = replace(draft, model=replace(draft.model, trust=_trust(catalog, data, class_ids)))
+    return Rediscovery(_counted(draft, samples, data, class_ids), class_ids, events, weights)
 
 
-def _cluster(catalog: Catalog, survey: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cluster(catalog: Catalog, data: WorkingSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's cluster, and the position of the class that each cluster carries on."""
-    groups, keys, projected = survey.groups[rows], survey.keys[rows], survey.projected[rows]
-    anchors, owners = anchor_groups(projected, _held(catalog, groups, survey.pinned[rows]))
+    groups, keys, points = data.groups[rows], data.keys[rows], data.mean_points(rows)
+    projected = catalog.model.project(points)
+    anchors, anchor_owners = anchor_groups(projected, _held(catalog, groups, data.pinned[rows]))
     settled = np.where(keys <= catalog.counted_key, groups, NOVEL)
     smallest = catalog.settings.min_class_size
 
-    graph = Graph.of(survey.points[rows], projected, anchors, survey.close_among(rows))
-    reviewed = np.array([info.reviewed and not info.known for info in catalog.classes])[owners]
-    linked = link(graph, settled, keys, reviewed, smallest)
+    close, times = data.close_among(rows, projected), arrival_times(keys)
+    graph = Graph.of(points, projected, anchors, close, times, data.cameras[rows])
+    linked = link(graph, settled, smallest)
     choices, fits = polish(graph, projected, linked, catalog.settings.tail_weight)
-    rate = catalog.settings.false_novel_rate * np.where(linked < 0, 1, _BENEFIT_OF_COMPANY)
+    rate = catalog.settings.false_novel_rate * np.where(linked < 0, 1, _CLUSTERED_RATE)
     fits = relative_fits(fits, choices, np.median(catalog.model.typical))
     poor = catalog.model.novelty(fits) > 1 - rate
     # A drifting class's newest rows are far from its mean, but near one of its prototypes.
-    poor[poor] = catalog.assign(survey.points[rows[poor]]).novelty > 1 - rate[poor]
+    poor[poor] = catalog.assign(points[poor]).novelty > 1 - rate[poor]
     free = np.where(poor & isolated(graph, choices, smallest), NOVEL, choices)
     whole = np.where(anchors >= 0, anchors, free)
-    clusters = dissolve_small(whole, len(owners), smallest)
+    clusters = dissolve_small(whole, len(anchor_owners), smallest)
     renumbered = majority(whole, clusters, int(linked.max()) + 2)[0]
 
-    heirs = inherit(clusters, groups, owners)
-    heirs = uphold_decisions(renumbered[choices], groups, survey.corrected[rows], heirs)
-    return clusters, follow_drift(clusters, groups, settled, keys, heirs)
+    owners = match_clusters(clusters, groups, anchor_owners)
+    owners = uphold_decisions(renumbered[choices], groups, data.corrected[rows], owners)
+    dismissed = np.array([info.dismissed for info in catalog.classes], bool)
+    owners = uphold_dismissals(clusters, settled, dismissed, owners)
+    return clusters, follow_drift(clusters, groups, settled, keys, owners)
 
 
 def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarray:
@@ -108,7 +123,7 @@ def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarra
     These are the pinned rows, and every other row of a protected class that has none pinned.
     """
     protected = np.array(
-        [info.known or info.reviewed or info.dismissed for info in catalog.classes]
+        [info.known or info.reviewed or info.dismissed for info in catalog.classes], bool
     )
     protected[groups[pinned]] = False
     standing_in = np.append(protected, False)[groups]
@@ -116,40 +131,40 @@ def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarra
     return np.where(pinned | standing_in, groups, NOVEL)
 
 
-def _trust(catalog: Catalog, survey: Survey, class_ids: np.ndarray) -> np.ndarray:
-    """Revise the trust in known answers, by the old catalog's answers and what became of them."""
-    model, known = catalog.model, np.array([*(info.known for info in catalog.classes), False])
-    was, now = (
-        known[groups] & survey.distinct for groups in (survey.groups, catalog.positions(class_ids))
-    )
-    fresh = np.flatnonzero(was & (survey.keys > catalog.counted_key) & ~survey.pinned)
-    rows = evenly(fresh, _TRUST_ROWS)
-    cues = familiarity_cues(survey.similarities(catalog, rows))
-    moved_out = (was.sum() - now.sum()) * len(rows) / max(len(fresh), 1)
-    return np.array(revise_trust(float(model.trust), cues @ model.familiarity, moved_out))
+def _trust(catalog: Catalog, data: WorkingSet, class_ids: np.ndarray) -> np.ndarray:
+    """Revise the prior of having a class, from the old catalog's view of the newest images."""
+    model, fresh = catalog.model, data.is_thing & (data.keys > catalog.counted_key) & ~data.pinned
+    rows = evenly(np.flatnonzero(fresh), _TRUST_ROWS)
+    if not len(rows) or not catalog.classes:
+        return model.trust
+    log_ratios = familiarity_cues(data.similarities(catalog, rows)) @ model.familiarity
+    return revise_trust(model.trust, log_ratios, (class_ids[rows] >= catalog.next_id))
 
 
-def _learnt(catalog: Catalog, survey: Survey, groups: np.ndarray) -> Catalog:
-    rows = survey.working_rows(groups)
-    lesson = Lesson(
-        survey.keys[rows],
-        survey.points[rows],
-        survey.projected[rows],
+def _learnt(catalog: Catalog, data: WorkingSet, groups: np.ndarray) -> Catalog:
+    rows = data.subsample(np.where(data.is_original, groups, NOVEL))
+    labelled = LabelledRows(
+        data.keys[rows],
+        data.points[rows],
+        data.projected[rows],
         groups[rows],
-        survey.pinned[rows],
-        survey.corrected[rows],
-        np.isin(survey.keys[rows], catalog.trial_keys),
+        data.things[rows],
+        data.pinned[rows],
+        data.corrected[rows],
+        np.isin(data.keys[rows], catalog.trial_keys),
     )
     offsets = prior_logits(catalog.priors, catalog.settings.tail_weight)
     return replace(
-        catalog, version=catalog.version + 1, model=learn_model(catalog.model, lesson, offsets)
+        catalog, version=catalog.version + 1, model=learn_model(catalog.model, labelled, offsets)
     )
 
 
-def _counted(catalog: Catalog, samples: Samples, survey: Survey, class_ids: np.ndarray) -> Catalog:
-    """Let the priors count the samples that are new since last time, a burst as one image."""
-    fresh = (samples.keys > catalog.counted_key) & survey.distinct & (class_ids != NOVEL)
-    alone = np.bincount(survey.leaders, minlength=len(samples)) == 1
+def _counted(
+    catalog: Catalog, samples: Samples, data: WorkingSet, class_ids: np.ndarray
+) -> Catalog:
+    """Let the priors count the samples that are new since last time, each thing once."""
+    fresh = (samples.keys > catalog.counted_key) & data.is_thing & (class_ids != NOVEL)
+    alone = np.bincount(data.things, minlength=len(samples)) == 1
     weights = np.where(alone, samples.weights, 1)[fresh]
     counts = np.bincount(catalog.positions(class_ids[fresh]), weights, len(catalog.classes))
     return replace(

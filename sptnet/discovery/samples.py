@@ -1,6 +1,6 @@
 """Embeddings with their current classes: what re-discovery works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,17 +11,27 @@ from sptnet.formats.errors import UserError
 # negative keys, and the examples that people teach count down from this one.
 FIRST_EXAMPLE_KEY = -(2**40)
 
-_COLUMN_TYPES = {
+_NOT_GIVEN = np.empty(0)
+COLUMN_TYPES = {
     "keys": np.int64,
     "embeddings": np.float32,
     "class_ids": np.int64,
     "pinned": np.bool_,
     "weights": np.float32,
+    "cameras": np.int64,
+    "scenes": np.int64,
 }
 
 
 def is_streamed(keys: np.ndarray) -> np.ndarray:
     return keys > 0
+
+
+def arrival_times(keys: np.ndarray) -> np.ndarray:
+    """Spread the streamed rows evenly from 0 to 1, in order. Other rows get NaN."""
+    times, streamed = np.full(len(keys), np.nan), np.flatnonzero(is_streamed(keys))
+    times[streamed[np.argsort(keys[streamed])]] = np.linspace(0, 1, len(streamed))
+    return times
 
 
 def is_starting(keys: np.ndarray) -> np.ndarray:
@@ -37,11 +47,16 @@ class Samples:
     pinned: np.ndarray
     """A person gave this label: it never changes and is never evicted."""
     weights: np.ndarray
-    """How many stream images this one stands for."""
+    """How many stream images this one stands for: 0 once it is known to repeat another."""
+    cameras: np.ndarray = field(default_factory=lambda: _NOT_GIVEN)
+    """Codes from `text_codes`, which are 0 where none was given."""
+    scenes: np.ndarray = field(default_factory=lambda: _NOT_GIVEN)
 
     def __post_init__(self) -> None:
-        for name, dtype in _COLUMN_TYPES.items():
-            object.__setattr__(self, name, np.asarray(getattr(self, name), dtype=dtype))
+        for name, dtype in COLUMN_TYPES.items():
+            column = getattr(self, name)
+            column = np.zeros(len(self.keys)) if column is _NOT_GIVEN else column
+            object.__setattr__(self, name, np.asarray(column, dtype=dtype))
         if self.embeddings.ndim != 2 or len({len(column) for column in vars(self).values()}) > 1:
             shapes = {name: column.shape for name, column in vars(self).items()}
             raise UserError(f"The columns of the samples do not line up: {shapes}.")

@@ -7,9 +7,10 @@ from sptnet.discovery.groups import group_means, group_sizes
 from sptnet.discovery.neighbours import neighbour_matrix
 from sptnet.discovery.vectors import dots, lift
 
-_WIDEST = 1024
-_GRAPH_WIDTH = 127
-_SCATTER_ROWS = 6000
+# These cap the time. Wider embeddings are randomly projected first.
+_WIDEST, _SCATTER_ROWS = 1024, 6000
+_GRAPH_WIDTH, _PLAIN_WIDTH = 127, 48
+# The least height for `lift`, as a share of the rows' root mean square length.
 _HEIGHT = 0.3
 
 
@@ -68,3 +69,20 @@ def graph_space(
     floor = 0.2 * strengths[min(31, len(strengths) // 2)]
     mapped = centred @ (whiten @ (axes * np.sqrt(strengths / (strengths + floor))))
     return lift(mapped, height_above(mapped))
+
+
+def plain_space(points: np.ndarray) -> np.ndarray:
+    """Return shorter rows with about the same inner products.
+
+    They hold the first principal components, and a random projection of the rest, which keeps
+    the differences between classes that are too rare to have a component.
+    """
+    width, random = points.shape[1], np.random.default_rng(0)
+    if width <= 2 * _PLAIN_WIDTH:
+        return points
+    sample = points[:: -(-len(points) // _SCATTER_ROWS)]
+    axes, sketch = random.standard_normal((2, width, _PLAIN_WIDTH), np.float32)
+    for _ in range(2):  # Subspace iteration, at a fraction of an eigendecomposition's cost.
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    sketch = (sketch - axes @ (axes.T @ sketch)) / _PLAIN_WIDTH**0.5
+    return points @ np.hstack([axes, sketch])

@@ -92,7 +92,7 @@ def test_any_small_table_gets_a_name_for_every_row(data):
     row = st.lists(st.sampled_from([0, 1, -1, 0.5, 1e-3]), min_size=dim, max_size=dim)
     table = data.draw(st.lists(row, min_size=rows, max_size=rows))
     label = st.sampled_from([None, None, "a", "b", "new-2"])
-    labels = ["a", *data.draw(st.lists(label, min_size=rows - 1, max_size=rows - 1))]
+    labels = data.draw(st.lists(label, min_size=rows, max_size=rows))
     with np.errstate(all="raise", under="ignore"):
         answers = discover(table, labels)
         catalog = fit(table, labels).catalog
@@ -108,7 +108,6 @@ def test_any_small_table_gets_a_name_for_every_row(data):
         ([[1, 2], [3, np.nan]], ["a", None], "Row 1"),
         ([1, 2], ["a", None], "shape"),
         ([[1, 2], [3, 4]], ["a"], "2 embeddings but 1 labels"),
-        ([[1, 2], [3, 4]], [None, ""], "No row has a label"),
         ([[1, 2], [3]], ["a", None], "not a table"),
     ],
 )

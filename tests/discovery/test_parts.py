@@ -1,25 +1,26 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from blobs import Blobs
 
-from sptnet.discovery.arrivals import arrival_times, newcomer_odds
 from sptnet.discovery.groups import cosines_to_groups, group_sums, majority
 from sptnet.discovery.memory import Memory
+from sptnet.discovery.merge_scorer import shipped_scorer
 from sptnet.discovery.neighbours import nearest_neighbours
+from sptnet.discovery.pair_features import Pairs
 from sptnet.discovery.priors import update_priors
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.scores import open_world_split, score
 from sptnet.discovery.vectors import unit
 
 
-def test_time_speaks_against_a_newcomer_but_not_against_a_later_session():
-    rows = np.arange(600)
-    clusters = np.select([rows % 3 == 0, rows < 300, rows % 3 == 1], [0, 1, 2], 3)
-    steady, early, late, also_late = range(4)
-    pairs = np.array([(steady, late), (late, steady), (early, late), (late, also_late)]).T
-    odds = newcomer_odds(clusters, arrival_times(rows + 1), *pairs)
-    assert odds[0] == odds[1] > 2 and odds[2] == odds[3] == 0
-    assert not newcomer_odds(clusters, arrival_times(rows - 600), *pairs).any()
+def test_a_scorer_refuses_features_that_it_was_not_trained_on():
+    scorer, rows = shipped_scorer("merge"), np.zeros(1, int)
+    pairs = Pairs(rows, rows, scorer.names, np.zeros((1, len(scorer.names)), np.float32))
+    assert np.isfinite(scorer(pairs)).all()
+    with pytest.raises(ValueError, match="other features"):
+        scorer(replace(pairs, names=scorer.names[::-1]))
 
 
 def test_the_neighbour_search_finds_nearly_all_of_the_exact_one():

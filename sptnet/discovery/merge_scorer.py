@@ -1,0 +1,63 @@
+"""Two small multilayer perceptrons on pair features. benchmarks/merge_scorer.py trains them.
+
+The merge scorer gives the log-odds that a pair is one class. The class scorer gives, for a cluster
+that joined nothing, the log-odds that it is the main cluster of a new class and not a leftover.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Literal
+
+import numpy as np
+
+from sptnet.discovery.packing import pack, unpack
+from sptnet.discovery.pair_features import Pairs
+
+# Costs of a merge, in log-odds. A polluted class is harder to mend than a split one, and a known
+# class most of all. The first applies in full from a guest of five: fewer images are no class yet.
+_CAUTION, _ANCHOR_CAUTION = 1.0, 0.6
+# A fragment is of no use alone. This is the credit for each e-fold that a guest is smaller than
+# the usual new class, and the most e-folds that count.
+_FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.4, 1.3
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    names: tuple[str, ...]
+    """The features that it was trained on, in order."""
+    weights: Mapping[str, np.ndarray]
+
+    def __call__(self, pairs: Pairs) -> np.ndarray:
+        """Return (pairs,) log-odds. Features are clipped to the range that training saw."""
+        if pairs.names != self.names:
+            raise ValueError("The scorer was trained on other features. Train it again.")
+        signal = pairs.features.clip(self.weights["low"], self.weights["high"])
+        for layer in "01":
+            signal = signal @ self.weights[f"weight{layer}"]
+            signal += self.weights[f"bias{layer}"]
+            np.maximum(signal, 0, out=signal)
+        return (signal @ self.weights["weight2"] + self.weights["bias2"])[:, 0]
+
+    def to_bytes(self) -> bytes:
+        return pack("scorer", self.weights, {"features": self.names})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Scorer:
+        weights, fields = unpack("scorer", data)
+        return cls(tuple(fields["features"]), weights)
+
+
+@cache
+def shipped_scorer(name: Literal["merge", "class"]) -> Scorer:
+    weights = files("sptnet.discovery") / f"{name}_scorer.safetensors"
+    return Scorer.from_bytes(weights.read_bytes())
+
+
+def merge_threshold(pairs: Pairs) -> np.ndarray:
+    """Return the log-odds above which a merge pays: log(cost of a wrong merge / wrong split)."""
+    log_size = pairs["guest.size"]
+    shortfall = (pairs["graph.unfamiliar_size"] - log_size).clip(0, _MOST_SHORTFALL)
+    caution = _CAUTION * np.minimum(np.expm1(log_size) / 4, 1) + _ANCHOR_CAUTION * pairs["anchored"]
+    return caution - _FRAGMENT_CREDIT * shortfall
