@@ -1,12 +1,14 @@
 """Scores against true labels, as the stream and both papers define them. Needs no torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.discovery.fit import fit
+from sptnet.discovery.inputs import text_codes
 from sptnet.discovery.rediscover import rediscover, rediscovery_due
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.scores import correct_answers, score
@@ -28,8 +30,11 @@ def evaluate(
 
 
 def _known_only(catalog: Catalog, labelled: Samples) -> Catalog:
+    cameras, scenes = (
+        [code or None for code in codes.tolist()] for codes in (labelled.cameras, labelled.scenes)
+    )
     names = catalog.names(labelled.class_ids)
-    return fit(labelled.embeddings, names, catalog.settings).catalog
+    return fit(labelled.embeddings, names, catalog.settings, cameras=cameras, scenes=scenes).catalog
 
 
 def stream_labels(
@@ -42,6 +47,11 @@ def stream_labels(
     count, first = len(embeddings), len(start)
     streamed = Samples(
         1 + np.arange(count), embeddings, np.full(count, NOVEL), np.zeros(count), np.ones(count)
+    )
+    streamed = replace(
+        streamed,
+        cameras=text_codes([example.camera for example in examples], count, "cameras"),
+        scenes=text_codes([example.scene for example in examples], count, "scenes"),
     )
     samples = Samples(
         **{name: np.concatenate([old, vars(streamed)[name]]) for name, old in vars(start).items()}

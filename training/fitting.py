@@ -18,7 +18,8 @@ def fit_examples(
     held_out: np.ndarray | None = None,
 ) -> Fit:
     """Fit with the examples' cameras and scenes. `labels` take the place of their own."""
-    found = fit(embeddings, labels, settings, held_out)
+    cameras, scenes = [e.camera for e in examples], [e.scene for e in examples]
+    found = fit(embeddings, labels, settings, held_out, cameras=cameras, scenes=scenes)
     if not found.catalog.classes:
         raise UserError(
             f"There are no labels, and no class was found among the {len(examples):,} images. "

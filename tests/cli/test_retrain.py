@@ -1,10 +1,14 @@
 import json
+from dataclasses import replace
 
+import pytest
 from commands import json_lines, labels, refusal, run
-from tiny_backbone import draw_classes, tiny_machine, tiny_settings, write_weights
+from tiny_backbone import draw_classes, draw_frames, tiny_machine, tiny_settings, write_weights
 
 from sptnet.export.exporter import export
-from sptnet.training.run import train
+from sptnet.formats.datasets import list_examples
+from sptnet.training.run import train, train_examples
+from sptnet.training.run_folder import RunFolder
 
 
 def test_a_moved_project_is_retrained_with_todays_names_and_can_take_over(tmp_path):
@@ -47,3 +51,32 @@ def test_a_moved_project_is_retrained_with_todays_names_and_can_take_over(tmp_pa
     for with_state in ((), ("--state", state)):
         results = json_lines(run("predict", out / "model", later, *with_state).stdout)
         assert [r["candidates"][0]["label"] for r in results] == ["zero"] * 5 + ["owl"] * 5
+
+
+@pytest.mark.parametrize("known", [("class-0", "class-1"), ()])
+def test_a_run_on_boxes_is_retrained_with_the_names_given_since(tmp_path, known):
+    settings = tiny_settings(write_weights(tmp_path / "tiny.safetensors"), "frozen")
+    table = draw_frames(tmp_path / "data", scenes=48)
+    listed = [e if e.label in known else replace(e, label=None) for e in list_examples(table)]
+    first = train_examples(listed, tmp_path / "run", settings, None, tiny_machine(tmp_path), False)
+    model, state, out = tmp_path / "model", tmp_path / "state", tmp_path / "next"
+    export(first.path, model, exact=True)
+    later = draw_frames(tmp_path / "later", scenes=4, seed=1)
+    run("stream", model, "--state", state, "--folder", later.parent / "frames", "--metadata", later)
+    found = first.fit("frozen")
+    names = found.catalog.names(found.class_ids)
+    given = {names[16]: "owl", names[17]: "fox"}  # The first boxes of classes 2 and 3.
+    for old, new in given.items():
+        run("classes", "rename", old, new, "--state", state)
+
+    options = ("--preset", "fast", "--exact", "--cache", tmp_path / "cache")
+    done = run("retrain", model, "--state", state, "--out", out, *options)
+
+    examples = RunFolder.open(out / "run").examples
+    earlier, stored = examples[:192], examples[192:]
+    assert earlier == [
+        replace(e, label=e.label or given.get(name)) for e, name in zip(listed, names, strict=True)
+    ]
+    assert stored and all(e.camera and e.scene.startswith("1-") and not e.box for e in stored)
+    assert "current" in done.stdout
+    run(*done.stdout.splitlines()[-1].split()[1:])

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import re
+import shutil
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -13,12 +14,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import json_lines
+from commands import run as command
 from https_server import HttpsServer
 from PIL import Image
 from s3_server import serve_s3
 from tiny_backbone import draw_classes, draw_frames, tiny_machine, tiny_settings, write_weights
 from train_commands import TINY, call, flags
 
+from sptnet.discovery.inputs import text_codes
 from sptnet.discovery.samples import Samples
 from sptnet.discovery.settings import DiscoverySettings
 from sptnet.export.exporter import export
@@ -142,6 +146,8 @@ def test_a_model_keeps_the_box_camera_and_scene_of_its_samples(boxed_run, tmp_pa
     origins = [starting_examples(model)[key] for key in samples.keys.tolist()]
     assert origins == [replace(example, label=None) for example in boxed_run.examples]
     assert len(model.about["trade_off"]) > 1
+    assert (samples.cameras == text_codes([e.camera for e in origins], 128, "cameras")).all()
+    assert (samples.scenes == text_codes([e.scene for e in origins], 128, "scenes")).all()
     pixels = np.stack([served_pixels(example, origins, model.image_size) for example in origins])
     found = open_network(model.verified(NETWORK).read_bytes()).run(None, {INPUT: pixels})[0]
     np.testing.assert_allclose(found, samples.embeddings, atol=1e-2)
@@ -242,3 +248,44 @@ def test_links_need_permission_and_their_signatures_are_not_stored(
     assert len(run.examples) == 6
     files = [path for path in run.path.rglob("*") if path.is_file()]
     assert not any(b"hush" in path.read_bytes() or "hush" in path.name for path in files)
+
+
+@pytest.mark.parametrize("form", ["loose", "table", "option", "one class"])
+def test_a_run_with_no_labels_or_one_class_exports_and_streams(form, tmp_path, train_command):
+    images = draw_classes(tmp_path / "images", count=25)
+    (loose := tmp_path / "loose").mkdir()
+    names = [f"loose/{path.copy_into(loose).name}" for path in images.rglob("*.png")]
+    (tmp_path / "table.csv").write_text("\n".join(["path", *names]))
+    arguments = {
+        "loose": [loose],
+        "table": [tmp_path / "table.csv"],
+        "option": ["--unlabelled", images],
+        "one class": [draw_classes(tmp_path / "one", [0], 20, seed=1), "--unlabelled", loose],
+    }
+
+    run = train_command(*arguments[form])
+
+    assert run.stages == ("frozen",)
+    assert sum(info.known for info in run.fit("frozen").catalog.classes) == (form == "one class")
+    if form in ("loose", "one class"):
+        model = export(run.path, tmp_path / "model").path
+        later = draw_classes(tmp_path / "later", count=5, seed=2)
+        done = command("stream", model, "--state", tmp_path / "state", "--folder", later)
+        answers = {result["id"]: result["label"] for result in json_lines(done.stdout)}
+        pairs = Counter((name.split("/")[0], label) for name, label in answers.items() if label)
+        assert len(pairs) == len({label for _, label in pairs}) == 4 and pairs.total() >= 16
+        assert json.loads(call("evaluate", model, later))["names_fixed"]["all"] >= 80
+
+
+def test_finding_nothing_is_an_error_that_leaves_the_folder_free(settings, tmp_path):
+    images, machine = draw_classes(tmp_path / "images", count=1), tiny_machine(tmp_path)
+    with pytest.raises(UserError, match="no class was found among the 4 images"):
+        train(None, images, tmp_path / "run", settings, machine)
+    with pytest.raises(UserError, match="Give the images"):
+        train(None, None, tmp_path / "run", settings, machine)
+
+    shutil.rmtree(images)
+    every_stage = replace(settings, preset="full")
+    run = train(None, draw_classes(images, count=25), tmp_path / "run", every_stage, machine)
+
+    assert run.best_stage == "frozen" and len(read_rows(run.path / "labels.csv")) == 100
