@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import Future
 
-from sptnet.discovery.rediscover import rediscover, rediscovery_due
+from sptnet.discovery.rediscover import Rediscovery, rediscover, rediscovery_due
 
 from .monitoring.metrics import STAGE_SECONDS
 from .state.discoverer import Discoverer
@@ -18,7 +18,7 @@ class Rediscoverer:
     def __init__(self, discoverer: Discoverer) -> None:
         self._discoverer = discoverer
         self._settings = discoverer.settings
-        self._running: tuple[Snapshot, Future[Edit]] | None = None
+        self._running: tuple[Snapshot, Future[Rediscovery]] | None = None
         self._last_run = time.monotonic()
         self._failed = False
 
@@ -45,18 +45,19 @@ class Rediscoverer:
 
     def run(self) -> None:
         """Re-discover now, in this thread."""
-        self._apply(_rediscovered(self._discoverer.snapshot()))
+        snapshot = self._discoverer.snapshot()
+        self._apply(snapshot, _rediscovered(snapshot))
 
     def tick(self) -> None:
         """Collect a background run that has ended, and start one that is due. Never waits."""
         if self._running and self._running[1].done():
-            (_, outcome), self._running = self._running, None
+            (snapshot, outcome), self._running = self._running, None
             self._last_run, self._failed = time.monotonic(), outcome.exception() is not None
             if self._failed:
                 self._discoverer.metrics.rediscoveries.labels("failure").inc()
                 log.error("Re-discovery failed, and will be retried", exc_info=outcome.exception())
             else:
-                self._apply(outcome.result())
+                self._apply(snapshot, outcome.result())
         if self._running is None and self._due():
             self._running = self._discoverer.snapshot(), Future()
             threading.Thread(target=_compute, args=self._running, daemon=True).start()
@@ -68,20 +69,20 @@ class Rediscoverer:
         crowded = 2 * backlog.novel >= backlog.novel_capacity
         return not self._failed and (crowded or self.due_by_count)
 
-    def _apply(self, edit: Edit) -> None:
+    def _apply(self, snapshot: Snapshot, found: Rediscovery) -> None:
+        meta = {"rediscovered_through": snapshot.last_key}
+        edit = Edit(snapshot, found.catalog, found.class_ids, found.events, meta=meta)
         # If a person has changed the catalog meanwhile, that stands, and the next run sees it.
-        if self._discoverer.apply(edit):
+        if self._discoverer.apply(edit, found.weights):
             self._discoverer.metrics.rediscoveries.labels("success").inc()
 
 
-def _rediscovered(snapshot: Snapshot) -> Edit:
+def _rediscovered(snapshot: Snapshot) -> Rediscovery:
     with STAGE_SECONDS.labels("rediscover").time():
-        found = rediscover(snapshot.catalog, snapshot.samples)
-    meta = {"rediscovered_through": snapshot.last_key}
-    return Edit(snapshot, found.catalog, found.class_ids, found.events, meta=meta)
+        return rediscover(snapshot.catalog, snapshot.samples)
 
 
-def _compute(snapshot: Snapshot, outcome: Future[Edit]) -> None:
+def _compute(snapshot: Snapshot, outcome: Future[Rediscovery]) -> None:
     try:
         outcome.set_result(_rediscovered(snapshot))
     except Exception as error:

@@ -48,14 +48,15 @@ def arrivals(count, new=(10, 11), seed=0):
     return [*opening.tolist(), *random.choice([*KNOWN, *new], count - count // 3).tolist()]
 
 
-def write_model(folder, seed=0, known=KNOWN, **settings):
+def write_model(folder, seed=0, known=KNOWN, labelled=True, **settings):
     """Write a model folder that knows some classes. Each seed is another space and width."""
     folder.mkdir(parents=True)
     network = _network(seed)
     numbers = np.repeat(known, 30).tolist()
     pixels = np.stack([decode(picture(n, index), SIZE) for index, n in enumerate(numbers)])
     (embeddings,) = onnxruntime.InferenceSession(network).run(None, {INPUT: pixels})
-    start = fit(embeddings, map(name, numbers), DiscoverySettings(**settings))
+    labels = [name(number) if labelled else None for number in numbers]
+    start = fit(embeddings, labels, DiscoverySettings(**settings))
     (folder / NETWORK).write_bytes(network)
     (folder / CATALOG).write_bytes(start.catalog.to_bytes())
     (folder / SAMPLES).write_bytes(start.samples.to_bytes())

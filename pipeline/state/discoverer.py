@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from sptnet.discovery.catalog import NOVEL, Catalog
+from sptnet.discovery.inputs import text_codes
 from sptnet.discovery.memory import Memory
 from sptnet.discovery.samples import Samples, is_streamed
 from sptnet.formats import state_folder
+from sptnet.formats.context import Context
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.decoders import FrameThumbnail
@@ -91,13 +93,18 @@ class Discoverer:
                 self._snapshot = weakref.ref(snapshot)
             return snapshot
 
-    def apply(self, edit: Edit) -> bool:
-        """Store an edit. Return False, with nothing changed, if its base catalog is outdated."""
+    def apply(self, edit: Edit, weights: np.ndarray | None = None) -> bool:
+        """Store an edit. Return False, with nothing changed, if its base catalog is outdated.
+
+        A re-discovery also gives new `weights`, one for each sample of the base.
+        """
         with self._changing():
             if edit.base.catalog.version != self.catalog.version:
                 return False
             self._save_catalog(edit)
             self._save_labels(edit)
+            if weights is not None:
+                self._save_weights(edit.base.samples, weights)
             self._store.set(**edit.meta)
             if edit.decision:
                 self._store.decisions.add(edit.decision, edit.catalog.version)
@@ -265,9 +272,15 @@ class Discoverer:
                 if entry := self._store.ledger.get(int(held.keys[row])):
                     self._revise(entry._replace(by_person=bool(is_chosen[row])), given)
 
+    def _save_weights(self, held: Samples, weights: np.ndarray) -> None:
+        changed = weights != held.weights
+        for table in (self._memory, self._store.samples):
+            table.reweigh(held.keys[changed], weights[changed])
+
     def _add_examples(self, samples: Samples, examples: Sequence[Example]) -> None:
         for key, example in zip(samples.keys.tolist(), examples, strict=True):
             self._store.samples.add_example(key, example.id, example.box, example.context)
+        samples = _with_codes(samples, [example.context for example in examples])
         self._add_samples(samples, [(example.thumbnail, example.frame) for example in examples])
 
     def _add_samples(
@@ -355,6 +368,7 @@ class Discoverer:
         class_ids = np.array([class_id for _, _, class_id in kept])
         weights = np.where(class_ids == NOVEL, 1, one_in)
         samples = Samples(keys, embeddings, class_ids, np.zeros(len(kept), bool), weights)
+        samples = _with_codes(samples, [Context(entry.camera, entry.scene) for entry, _, _ in kept])
         self._add_samples(samples, [(seen.thumbnail, seen.frame) for _, seen, _ in kept])
 
     def _report(self) -> None:
@@ -364,6 +378,12 @@ class Discoverer:
         self.metrics.vectors.set(len(self._memory))
         self.metrics.novel_buffer.set(self._memory.novel_count)
         CATALOG_VERSION.labels("discoverer").set(self.catalog.version)
+
+
+def _with_codes(samples: Samples, contexts: Sequence[Context]) -> Samples:
+    cameras = text_codes([context.camera for context in contexts], len(samples), "cameras")
+    scenes = text_codes([context.scene for context in contexts], len(samples), "scenes")
+    return replace(samples, cameras=cameras, scenes=scenes)
 
 
 def _class_or_novel(given: Answer) -> int:

@@ -18,7 +18,7 @@ from sptnet.inference.decoders import FrameThumbnail
 from .ledger import box_of_key
 
 _HALF = np.dtype("<f2")
-_COLUMNS = "key, class_id, pinned, weight, embedding"
+_COLUMNS = "key, class_id, pinned, weight, camera_code, scene_code, embedding"
 
 # Ranks each class's thumbnails with a person's choices first, then the newest. Over the total, the
 # largest classes give up theirs first. Novel images have no class, so only the total binds them.
@@ -58,21 +58,22 @@ class SampleTable:
     def load(self, dim: int) -> Samples:
         query = f"SELECT {_COLUMNS} FROM samples ORDER BY key"
         rows = self._db.execute(query).fetchall()
-        keys, class_ids, pinned, weights = (np.array([row[i] for row in rows]) for i in range(4))
-        embeddings = np.frombuffer(b"".join(row[4] for row in rows), _HALF).reshape(-1, dim)
-        return Samples(keys, embeddings, class_ids, pinned, weights)
+        keys, *columns = (np.array([row[i] for row in rows]) for i in range(6))
+        embeddings = np.frombuffer(b"".join(row[6] for row in rows), _HALF).reshape(-1, dim)
+        return Samples(keys, embeddings, *columns)
 
     def count_after(self, key: int) -> int:
         return self._db.execute("SELECT count(*) FROM samples WHERE key > ?", (key,)).fetchone()[0]
 
     def add(self, samples: Samples) -> None:
-        columns = (samples.keys, samples.class_ids, samples.pinned, samples.weights)
+        columns = [samples.keys, samples.class_ids, samples.pinned, samples.weights]
+        columns += [samples.cameras, samples.scenes]
         vectors = map(np.ndarray.tobytes, samples.embeddings.astype(_HALF))
         rows = zip(*(column.tolist() for column in columns), vectors, strict=True)
-        self._db.executemany(f"INSERT INTO samples ({_COLUMNS}) VALUES (?, ?, ?, ?, ?)", rows)
+        self._db.executemany(f"INSERT INTO samples ({_COLUMNS}) VALUES (?{6 * ', ?'})", rows)
 
     def replace_all(self, samples: Samples) -> None:
-        """Hold these samples in rank of all others. Those whose keys stay keep their thumbnails."""
+        """Hold these samples in place of all others. Keys that stay keep their thumbnails."""
         held = [key for (key,) in self._db.execute("SELECT key FROM samples")]
         self.remove(np.setdiff1d(held, samples.keys))
         self._db.execute("DELETE FROM samples")
@@ -81,6 +82,10 @@ class SampleTable:
     def pin(self, keys: np.ndarray, class_ids: np.ndarray, pinned: np.ndarray) -> None:
         rows = zip(class_ids.tolist(), pinned.tolist(), keys.tolist(), strict=True)
         self._db.executemany("UPDATE samples SET class_id = ?, pinned = ? WHERE key = ?", rows)
+
+    def reweigh(self, keys: np.ndarray, weights: np.ndarray) -> None:
+        rows = zip(weights.tolist(), keys.tolist(), strict=True)
+        self._db.executemany("UPDATE samples SET weight = ? WHERE key = ?", rows)
 
     def remove(self, keys: np.ndarray) -> None:
         for table in ("samples", "images", "examples"):

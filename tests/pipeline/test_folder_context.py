@@ -13,6 +13,7 @@ from PIL import Image
 from s3_server import serve_s3
 from toy_frames import frame, write_table
 
+from sptnet.discovery.inputs import text_codes
 from sptnet.formats.datasets import list_examples
 from sptnet.pipeline.rediscoverer import Rediscoverer
 from sptnet.pipeline.retraining.switch import switch
@@ -144,6 +145,38 @@ def test_a_label_says_whether_a_person_chose_it(state, model):
         assert apply(own, {1: False}) == ("model", ["model"])
         assert apply(other, {1: True}) == ("person", ["person"])
         assert apply(own, {}) == ("model", ["model"])
+
+
+def test_cameras_scenes_and_weights_are_stored_for_discovery(state, model):
+    with closing(Discoverer(state, model, StreamSettings())) as discoverer:
+        held = discoverer.snapshot().samples
+    streamed, rows = held.take(held.keys > 0), [*current_labels(state)]
+    for name, codes in (("camera", streamed.cameras), ("scene", streamed.scenes)):
+        texts = [row[name] for row in rows if row["status"] != "rejected"]
+        assert codes.tolist() == text_codes(texts, len(texts), name).tolist()
+
+
+def test_repeats_lose_their_weight_in_the_state_and_in_memory(model, tmp_path):
+    toy_world.write_pictures(tmp_path / "in", [*toy_world.KNOWN] * 5)
+    for copy in range(10):
+        (tmp_path / f"in/copy-{copy}.png").write_bytes(toy_world.picture(10, 0))
+    stream(model, tmp_path / "state", tmp_path / "in")
+    with closing(Discoverer(tmp_path / "state", model, StreamSettings())) as discoverer:
+        snapshot = discoverer.snapshot()
+        assert np.count_nonzero(snapshot.samples.weights[-10:]) == 1
+        catalog = replace(snapshot.catalog, version=snapshot.catalog.version + 1)
+        weights = np.full(len(snapshot.samples), 2.0)
+        discoverer.apply(Edit(snapshot, catalog, snapshot.samples.class_ids, []), weights)
+        assert (discoverer.snapshot().samples.weights == 2).all()
+
+
+def test_a_site_without_labels_finds_its_classes(tmp_path):
+    model = toy_world.write_model(tmp_path / "model", known=[0, 1], labelled=False)
+    truth = toy_world.write_pictures(tmp_path / "in", [0, 1, 10, 11] * 30)
+    stream(model, tmp_path / "state", tmp_path / "in", "--rediscover-images", 50)
+    rows = [*current_labels(tmp_path / "state")]
+    assert {row["status"] for row in rows} == {"discovered"}
+    assert len({(truth[r["id"]], r["label"]) for r in rows}) == len({r["label"] for r in rows}) == 4
 
 
 def test_an_s3_prefix_is_read_once_and_watched(model, start, tmp_path):
