@@ -14,7 +14,6 @@ from sptnet.discovery.samples import FIRST_EXAMPLE_KEY, Samples, is_streamed
 from ..state.decision_log import Action, NewDecision, UndoRecord
 from ..state.edits import Edit, Example
 from ..state.reader import StateReader
-from .errors import ConflictError
 from .gallery import Gallery
 from .names import clean_name, name_key, require_free
 from .summaries import side_effects
@@ -115,8 +114,6 @@ class CatalogEdit:
         self, action: Action, summary: str, class_id: int | None, undoes: int | None = None
     ) -> Edit:
         self._end_emptied_classes()
-        if not self.classes:
-            raise ConflictError("That would leave no class at all.")
         taught = self._taught_samples()
         catalog = self._next_catalog(taught)
         # Undoing a lesson deletes its examples, so it cannot be redone.

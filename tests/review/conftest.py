@@ -8,6 +8,10 @@ from commands import run
 from playwright.sync_api import sync_playwright
 from review_stream import opened
 
+from sptnet.pipeline.service import reviewing
+from sptnet.pipeline.settings import StreamSettings
+from sptnet.pipeline.web.client import Client
+
 
 @pytest.fixture(scope="session")
 def streamed(model, tmp_path_factory):
@@ -27,6 +31,17 @@ def truth(streamed):
 @pytest.fixture
 def state(streamed, tmp_path):
     return shutil.copytree(streamed[0] / "state", tmp_path / "state")
+
+
+@pytest.fixture
+def endpoint(model, state):
+    with reviewing(model, state, StreamSettings(port=0)) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def api(endpoint):
+    return Client(endpoint)
 
 
 @pytest.fixture

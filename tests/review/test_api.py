@@ -22,17 +22,6 @@ from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES
 from sptnet.pipeline.web.guard import MAX_JSON_BYTES
 
 
-@pytest.fixture
-def endpoint(model, state):
-    with reviewing(model, state, StreamSettings(port=0)) as endpoint:
-        yield endpoint
-
-
-@pytest.fixture
-def api(endpoint):
-    return Client(endpoint)
-
-
 def ask(endpoint, path, body=None, **headers):
     """Return the status, the body and the headers of an answer."""
     headers = {"Content-Type": "application/json"} | {

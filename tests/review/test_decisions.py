@@ -319,7 +319,11 @@ def test_review_needs_no_known_class(stream):
     for class_id in range(6):
         stream.decide(decisions.retire, class_id)
     stream.decide(decisions.merge, stream.class_of(10), stream.class_of(11))
-    assert not any(info.known for info in stream.classes()) and stream.answer(0) is None
+    for info in stream.classes():
+        stream.decide(decisions.retire, info.id)
+    assert stream.classes() == stream.review.likely_merges(9) == [] and stream.answer(0) is None
+    for order in ("typical", "borderline", "alike"):
+        assert stream.review.images(None, order, 9, 0).total == stream.review.overview(60).images
     stream.decide(decisions.create, stream.keys(0)[:5], "first")
     assert stream.answer(0) == "first"
 

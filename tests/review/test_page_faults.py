@@ -18,17 +18,6 @@ from sptnet.pipeline.web.endpoint import MAX_UPLOAD_BYTES, Endpoint
 
 
 @pytest.fixture
-def endpoint(model, state):
-    with reviewing(model, state, StreamSettings(port=0)) as endpoint:
-        yield endpoint
-
-
-@pytest.fixture
-def api(endpoint):
-    return Client(endpoint)
-
-
-@pytest.fixture
 def tab(page, endpoint):
     """Open a new tab at an address."""
     return lambda address: open_tab(page, f"{endpoint.url}/#{address}")
