@@ -26,7 +26,8 @@ class CrossValidation:
         things: np.ndarray,
     ) -> None:
         _, first, thing = np.unique(things, return_index=True, return_inverse=True)
-        self._folds = ((rank_in_group(modes[first], first) + modes[first]) % _FOLDS)[thing]
+        shuffled = np.random.default_rng(0).permutation(len(first))
+        self._folds = ((rank_in_group(modes[first], shuffled) + modes[first]) % _FOLDS)[thing]
         self._points, self._modes, self._count = points, modes, int(modes.max()) + 1
         kept = [np.where(self._folds == fold, -1, modes) for fold in range(_FOLDS)]
         self._models = [(fit(rows), group_sizes(rows, self._count) > 0) for rows in kept]

@@ -117,7 +117,7 @@ def test_rare_classes_keep_their_ids_while_the_memory_turns_over():
 
 def test_repeats_leave_the_memory_before_distinct_images():
     blobs = Blobs()
-    world = blobs.world(each=10, settings=DiscoverySettings(memory_size=400))
+    world = blobs.world(each=10, settings=DiscoverySettings(memory_size=600))
     stream(world, np.vstack([blobs.draw(range(6), 20)[0], blobs.draw(range(30, 35))[0]]))
     still = np.vstack([blobs.draw([0])[0], blobs.draw([50])[0]])
     stream(world, np.tile(still, (600, 1)) + 0.05 * blobs.around(np.zeros((1200, 64))), 50)
