@@ -92,7 +92,7 @@ def _choose(
     count, inside = int(clusters.max()) + 1, np.flatnonzero(clusters >= 0)
     worth = np.full(len(inside), _EDGE_WORTH, np.float32)
     votes = edges @ csr_array((worth, (inside, clusters[inside])), (len(clusters), count))
-    # Edges and less noisy means both favour large clusters, so those under the usual size get relief.
+    # Edges and less noisy means both favour large clusters, so small ones get relief.
     sizes = group_sizes(clusters, count)
     shortfall = np.log(np.median(sizes[: max(anchored, 1)]) / sizes.clip(5)).clip(0, 3)
     relief = (_TAIL_WORTH * tail_weight * shortfall).astype(np.float32)

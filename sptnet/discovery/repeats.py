@@ -61,7 +61,7 @@ def scene_groups(
 
 
 def representatives(groups: np.ndarray, keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return for each row the row that stands for its group: the oldest labelled one, or the oldest.
+    """Return the row that stands for each row's group: the oldest labelled one, or the oldest.
 
     A row with a label (not negative) is never represented by one with another label.
     """

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sptnet.formats.annotations import Annotation, find_file
 from sptnet.formats.boxes import AnyBox, Box
@@ -37,10 +37,6 @@ class Example:
     scene: str | None = None
     time: str | None = None
     link: str | None = None  # Where `path` was downloaded from, without credentials.
-
-    def __iter__(self) -> Iterator[Any]:
-        """Unpack as the path and the label."""
-        return iter((self.path, self.label))
 
 
 class Downloads(NamedTuple):

@@ -19,7 +19,7 @@ def touch(root, *names):
 
 
 def listed(source, root):
-    return {path.relative_to(root).as_posix(): label for path, label in list_examples(source)}
+    return {e.path.relative_to(root).as_posix(): e.label for e in list_examples(source)}
 
 
 def test_class_folders_as_people_keep_them(tmp_path):
@@ -46,7 +46,7 @@ def test_splits_are_not_classes_but_a_train_can_be(tmp_path):
     with pytest.raises(UserError, match=r"splits.*a/Train"):
         list_examples(tmp_path / "a")
     touch(tmp_path, "b/train/1.png", "b/truck/2.png")
-    assert {label for _, label in list_examples(tmp_path / "b")} == {"train", "truck"}
+    assert {e.label for e in list_examples(tmp_path / "b")} == {"train", "truck"}
 
 
 CLEAN = "path,label\nin/a.png,007\nin/b.png,NA\nin/é c.png,crème\nin/d.png,\n"

@@ -58,7 +58,7 @@ def test_unreadable_folders_and_link_loops_are_skipped_and_reported(root):
 
 def test_a_skipped_folder_is_named_in_a_warning_by_default(root, caplog):
     with unreadable(root / "dog"):
-        assert [label for _, label in list_examples(root)] == ["cat", "fox"]
+        assert [e.label for e in list_examples(root)] == ["cat", "fox"]
     assert caplog.messages == ["Skipped set/dog: Permission denied"]
 
 
@@ -78,4 +78,4 @@ def test_recycle_bins_and_snapshots_are_not_input(name, root):
 
 def test_fiftyones_unlabeled_folder_holds_unlabelled_images(root):
     touch("set/_unlabeled/4.png")
-    assert [label for _, label in list_examples(root)] == [None, "cat", "dog", "fox"]
+    assert [e.label for e in list_examples(root)] == [None, "cat", "dog", "fox"]
