@@ -1,4 +1,4 @@
-"""Train the network that scores whether two clusters are one class.
+"""Train the merge scorer and the class scorer.
 
     python benchmarks/merge_scorer.py cifar100.npz grocery.npz eurosat.npz plankton.npz \
         --out sptnet/discovery
@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from merge_tasks import Random, Source, draw_task
+from scipy.linalg import block_diag
 from scipy.optimize import linear_sum_assignment
 from threadpoolctl import threadpool_limits
 
@@ -28,6 +29,8 @@ from sptnet.discovery.vectors import dots, unit
 Examples = tuple[tuple[str, ...], np.ndarray, np.ndarray, np.ndarray]
 HIDDEN = (128, 48)
 BATCH = 512
+# Separate runs err on different data sets, and their mean does better than either.
+MEMBERS = 2
 
 
 def sameness(clusters: Clusters, pairs: Pairs, truth: np.ndarray) -> np.ndarray:
@@ -51,9 +54,11 @@ def leads_a_class(clusters: Clusters, truth: np.ndarray) -> np.ndarray:
     return np.isin(np.arange(count), matched).astype(np.float32)
 
 
-def collect(paths: tuple[Path, ...], scorer: Scorer | None, number: int) -> list[Examples]:
+def collect(
+    paths: tuple[Path, ...], seed: int, scorer: Scorer | None, number: int
+) -> list[Examples]:
     """Cluster one task. Return the final clusters' examples, then those of the pairs met."""
-    random = np.random.default_rng([0, number])
+    random = np.random.default_rng([seed, number])
     if (task := draw_task(read_sources(paths), random)) is None:
         return []
     (graph, truth), boldness, met = task, random.uniform(-0.5, 0.5), []
@@ -119,6 +124,30 @@ def train(met: list[Examples], steps: int, random: Random) -> Scorer:
     return Scorer(names, weights)
 
 
+def fit(paths: tuple[Path, ...], seed: int, count: int, steps: int) -> tuple[Scorer, Scorer]:
+    """Return a merge scorer and a class scorer."""
+    random, scorer, met = np.random.default_rng(seed), None, []
+    torch.manual_seed(seed)
+    for share, most_steps in ((0.02, 2000), (0.15, 10_000), (1, steps)):
+        with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+            numbers = range(int(share * count) + 1)
+            tasks = [*filter(None, pool.map(partial(collect, paths, seed, scorer), numbers))]
+        met = met[::2] + [batch for task in tasks for batch in task[1:]]
+        scorer = train(met, min(most_steps, steps), random)
+        print(f"Learnt from {sum(len(batch[2]) for batch in met):,} pairs in {len(tasks)} tasks")
+    return scorer, train([task[0] for task in tasks], steps // 20, random)
+
+
+def averaged(scorers: tuple[Scorer, ...]) -> Scorer:
+    """Return one wider network that gives the mean of their log-odds."""
+    parts = {name: [scorer.weights[name] for scorer in scorers] for name in scorers[0].weights}
+    weights = {name: np.mean(parts[name], axis=0) for name in ("low", "high", "bias2")}
+    weights |= {name: np.hstack(parts[name]) for name in ("weight0", "bias0", "bias1")}
+    weights["weight1"] = block_diag(*parts["weight1"])
+    weights["weight2"] = np.vstack(parts["weight2"]) / len(scorers)
+    return Scorer(scorers[0].names, weights)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -128,18 +157,9 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=4000)
     parser.add_argument("--steps", type=int, default=90_000)
     args = parser.parse_args()
-    random, scorer, met = np.random.default_rng(0), None, []
-    torch.manual_seed(0)
-    for share, steps in ((0.02, 2000), (0.15, 10_000), (1, args.steps)):
-        with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-            numbers = range(int(share * args.tasks) + 1)
-            tasks = [*filter(None, pool.map(partial(collect, tuple(args.sets), scorer), numbers))]
-        met = met[::2] + [batch for task in tasks for batch in task[1:]]
-        scorer = train(met, min(steps, args.steps), random)
-        print(f"Learnt from {sum(len(batch[2]) for batch in met):,} pairs in {len(tasks)} tasks")
-    (args.out / "merge_scorer.safetensors").write_bytes(scorer.to_bytes())
-    scorer = train([task[0] for task in tasks], args.steps // 20, random)
-    (args.out / "class_scorer.safetensors").write_bytes(scorer.to_bytes())
+    runs = [fit(tuple(args.sets), seed, args.tasks, args.steps) for seed in range(MEMBERS)]
+    for name, scorers in zip(("merge", "class"), zip(*runs, strict=True), strict=True):
+        (args.out / f"{name}_scorer.safetensors").write_bytes(averaged(scorers).to_bytes())
 
 
 if __name__ == "__main__":

@@ -118,7 +118,9 @@ def retire(edit: CatalogEdit, class_id: int) -> Edit:
     """Stop answering a class. Its images are set aside, or re-discovery would find it again."""
     info = live_class(edit.catalog, class_id)
     rows = edit.gallery.typical(edit.gallery.members(class_id))
-    edit.removed[rows[~edit.pinned[rows]][KEPT_OF_A_RETIRED_CLASS:]] = True
+    free: np.ndarray = ~edit.pinned[rows]
+    surplus: np.ndarray = rows[free][KEPT_OF_A_RETIRED_CLASS:]
+    edit.removed[surplus] = True
     edit.pinned[rows] = True
     edit.end_class(class_id, NOVEL)
     return edit.build("retire", f"Retired “{info.name}”", class_id)

@@ -19,13 +19,13 @@ from sptnet.discovery.vectors import dots, unit
 
 # Hysteresis, in log-odds. Pieces of one former class merge a little more readily. Two former
 # classes merge less readily, the more so the more images confirm them, beyond the first few.
-_TOGETHER, _APART, _APART_GROWTH, _FIRST_FEW = 0.1, 0.7, 0.6, 10
+_TOGETHER, _APART, _APART_GROWTH, _FIRST_FEW = 0.1, 0.3, 0.3, 10
 # A class that no longer gets images brings no new evidence, while the others outgrow it. So the
 # decision that founded it stands, unless the odds against it are this much greater.
 _DORMANT = 4.0
 # A cluster is dissolved below these log-odds of leading a class. They are low because a missed
 # class costs more than a spare one, and lower still for a class that is already founded.
-_LEFTOVER, _FOUNDED = -1.5, 1.0
+_LEFTOVER, _FOUNDED = -1.0, 0.5
 # A point is isolated if its neighbours are this many times as far as is usual.
 _ISOLATION = 1.2
 # The share of its neighbours' weighted sum that is subtracted from a point, and a bound on the

@@ -17,10 +17,10 @@ from sptnet.discovery.pair_features import Pairs
 
 # Costs of a merge, in log-odds. A polluted class is harder to mend than a split one, and a known
 # class most of all. The first applies in full from a guest of five: fewer images are no class yet.
-_CAUTION, _ANCHOR_CAUTION = 1.0, 0.6
+_CAUTION, _ANCHOR_CAUTION = 0.9, 1.0
 # A fragment is of no use alone. This is the credit for each e-fold that a guest is smaller than
 # the usual new class, and the most e-folds that count.
-_FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.4, 1.3
+_FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.4, 2.0
 
 
 @dataclass(frozen=True, eq=False)
