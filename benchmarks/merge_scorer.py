@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 from sptnet.discovery.clusters import Clusters
 from sptnet.discovery.groups import majority
 from sptnet.discovery.linkage import agglomerate
-from sptnet.discovery.merge_scorer import Scorer, merge_threshold
+from sptnet.discovery.merge_scorer import Scorer
+from sptnet.discovery.thresholds import merge_threshold
 from sptnet.discovery.pair_features import Pairs
 from sptnet.discovery.vectors import dots, unit
 

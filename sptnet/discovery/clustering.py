@@ -13,19 +13,19 @@ from sptnet.discovery.groups import (
     majority,
 )
 from sptnet.discovery.linkage import agglomerate
-from sptnet.discovery.merge_scorer import merge_threshold, shipped_scorer
+from sptnet.discovery.merge_scorer import shipped_scorer
+from sptnet.discovery.thresholds import class_threshold, merge_threshold
 from sptnet.discovery.pair_features import Pairs
 from sptnet.discovery.vectors import dots, unit
 
 # Hysteresis, in log-odds. Pieces of one former class merge a little more readily. Two former
 # classes merge less readily, the more so the more images confirm them, beyond the first few.
-_TOGETHER, _APART, _APART_GROWTH, _FIRST_FEW = 0.1, 0.3, 0.3, 10
+_TOGETHER, _SEPARATE, _SEPARATE_GROWTH, _FIRST_FEW = 0.1, 0.3, 0.3, 10
 # A class that no longer gets images brings no new evidence, while the others outgrow it. So the
 # decision that founded it stands, unless the odds against it are this much greater.
-_DORMANT = 4.0
-# A cluster is dissolved below these log-odds of leading a class. They are low because a missed
-# class costs more than a spare one, and lower still for a class that is already founded.
-_LEFTOVER, _FOUNDED = -1.0, 0.5
+_DORMANT = 8.0
+# A class that is already founded is dissolved less readily.
+_FOUNDED = 0.5
 # A point is isolated if its neighbours are this many times as far as is usual.
 _ISOLATION = 1.2
 # The share of its neighbours' weighted sum that is subtracted from a point, and a bound on the
@@ -40,12 +40,13 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
 
     `before` is the class that the last re-discovery gave each point, or -1.
     """
+    dormant = _DORMANT * _dormancy(before, graph.times)
 
     def score(clusters: Clusters, pairs: Pairs) -> np.ndarray:
         former, votes = majority(clusters.of_point, before, len(clusters.sizes))
         purity = np.sqrt(votes / clusters.sizes, dtype=np.float32)
         confirmed = np.minimum(votes, clusters.sums["timed"]).clip(_FIRST_FEW) / _FIRST_FEW
-        apart = _APART + _APART_GROWTH * np.log(confirmed) + _DORMANT * _dormancy(clusters)
+        apart = _SEPARATE + _SEPARATE_GROWTH * np.log(confirmed) + dormant[former]
         same = former[pairs.host] == former[pairs.guest]
         hysteresis = np.where(same, _TOGETHER, -apart[pairs.guest])
         odds = shipped_scorer("merge")(pairs) - merge_threshold(pairs)
@@ -54,15 +55,18 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
     clusters, pairs = agglomerate(graph, score)
     former, votes = majority(clusters.of_point, before, len(clusters.sizes))
     founded = (2 * votes > group_sizes(before, 1)[former]) * votes / clusters.sizes
-    hysteresis = founded * (_FOUNDED + _DORMANT * _dormancy(clusters))
-    leftovers = pairs.guest[shipped_scorer("class")(pairs) + hysteresis[pairs.guest] < _LEFTOVER]
+    hysteresis = founded * (_FOUNDED + dormant[former])
+    odds = shipped_scorer("class")(pairs) - class_threshold(pairs)
+    leftovers = pairs.guest[odds + hysteresis[pairs.guest] < 0]
     kept = np.where(np.isin(clusters.of_point, leftovers), -1, clusters.of_point)
     return dissolve_small(kept, graph.anchored, smallest)
 
 
-def _dormancy(clusters: Clusters) -> np.ndarray:
-    """Return 0 for a cluster that keeps arriving, and up to 1 for one seen only long ago."""
-    return (1 - 2 * (clusters.sums["time"] + 0.5) / (clusters.sums["timed"] + 1)).clip(0)
+def _dormancy(classes: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return 0 for each class that keeps arriving, and up to 1 for one seen only long ago."""
+    timed, count = (classes >= 0) & np.isfinite(times), int(classes.max(initial=0)) + 1
+    sums, sizes = (np.bincount(classes[timed], times[timed] ** power, count) for power in (1, 0))
+    return (1 - 2 * (sums + 0.5) / (sizes + 1)).clip(0)
 
 
 def polish(

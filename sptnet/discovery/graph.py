@@ -11,7 +11,7 @@ from sptnet.discovery.neighbours import nearest_neighbours, neighbour_matrix
 from sptnet.discovery.space import graph_space, plain_space
 from sptnet.discovery.vectors import best_two
 
-_NEIGHBOURS = 15
+NEIGHBOURS = 15
 # Anchors of one class form separate groups only if they lie further apart than classmates do.
 _ANCHOR_GAP = 1.5
 
@@ -54,7 +54,7 @@ class Graph:
         sizes = np.bincount(nearest + 1)
         weights = 1 / sizes[nearest + 1].clip(np.median(sizes[sizes > 0]))
         points = graph_space(embeddings, anchors, close, weights.astype(np.float32))
-        neighbours, cosines = nearest_neighbours(points, _NEIGHBOURS)
+        neighbours, cosines = nearest_neighbours(points, NEIGHBOURS)
         plain = plain_space(embeddings)
         return cls(
             points, plain, anchors, neighbours, cosines, nearest, anchor_cosines, times, cameras

@@ -123,9 +123,12 @@ def _trusted(data: LabelledRows, classes: int) -> np.ndarray:
     its pinned rows serve alone if there are enough, and otherwise with its oldest.
     """
     pins = group_sizes(data.groups[data.pinned], classes)
+    # A correction may lie in another class, and would then play down what tells the two apart.
+    labelled = group_sizes(data.groups[data.pinned & ~data.corrected], classes)
+    pinned = data.pinned & ~(data.corrected & (labelled[data.groups] >= _ENOUGH_PINS))
     room = 2 * max(_ENOUGH_PINS, pins.sum() / max(np.count_nonzero(pins), 1))
     oldest = (rank_in_group(data.groups, data.keys) < room) | ~is_streamed(data.keys)
-    return data.pinned | (oldest & (pins[data.groups] < _ENOUGH_PINS))
+    return pinned | (oldest & (pins[data.groups] < _ENOUGH_PINS))
 
 
 def _gains_and_spreads(

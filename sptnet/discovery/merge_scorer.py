@@ -15,12 +15,6 @@ import numpy as np
 from sptnet.discovery.packing import pack, unpack
 from sptnet.discovery.pair_features import Pairs
 
-# Costs of a merge, in log-odds. A polluted class is harder to mend than a split one, and a known
-# class most of all. The first applies in full from a guest of five: fewer images are no class yet.
-_CAUTION, _ANCHOR_CAUTION = 0.9, 1.0
-# A fragment is of no use alone. This is the credit for each e-fold that a guest is smaller than
-# the usual new class, and the most e-folds that count.
-_FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.4, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +49,3 @@ def shipped_scorer(name: Literal["merge", "class"]) -> Scorer:
     return Scorer.from_bytes(weights.read_bytes())
 
 
-def merge_threshold(pairs: Pairs) -> np.ndarray:
-    """Return the log-odds above which a merge pays: log(cost of a wrong merge / wrong split)."""
-    log_size = pairs["guest.size"]
-    shortfall = (pairs["graph.unfamiliar_size"] - log_size).clip(0, _MOST_SHORTFALL)
-    caution = _CAUTION * np.minimum(np.expm1(log_size) / 4, 1) + _ANCHOR_CAUTION * pairs["anchored"]
-    return caution - _FRAGMENT_CREDIT * shortfall

@@ -54,8 +54,7 @@ def test_a_class_that_holds_two_is_split():
     assert found.events == [ClassEvent("split", catalog.next_id, f"new-{catalog.next_id}", ids[7])]
 
 
-@pytest.mark.parametrize("survivor", [0, 7], ids=["known", "discovered"])
-@pytest.mark.parametrize("distance", [0.4, 3])
+@pytest.mark.parametrize(("survivor", "distance"), [(0, 0.4), (0, 3), (7, 0.6), (7, 3)])
 def test_what_a_person_merged_stays_merged_and_answers(survivor, distance):
     blobs = Blobs()
     blobs.means[8] = (blobs.means[survivor] + distance * blobs.means[8]) / np.hypot(1, distance)

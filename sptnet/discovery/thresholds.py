@@ -1,0 +1,54 @@
+"""The log-odds that the scorers must reach: log(cost of a wrong yes / cost of a wrong no)."""
+
+import numpy as np
+
+from sptnet.discovery.graph import NEIGHBOURS, rank_weights
+from sptnet.discovery.pair_features import Pairs
+
+# A polluted class is harder to mend than a split one, and a known class most of all. The first
+# applies in full from a guest of five: fewer images are no class yet.
+_CAUTION, _ANCHOR_CAUTION = 0.9, 1.0
+# A fragment is of no use alone. This is the credit for each e-fold that a guest is smaller than
+# the usual new class, and the most e-folds that count.
+_FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.4, 2.0
+# A cluster is dissolved below these odds, which are low because a missed class costs more.
+_LEFTOVER = -1.0
+# Merging clusters that do not touch hides a class if it is wrong, and saves one click if it is
+# right. Two that are smaller than the number of neighbours are linked only because edges must
+# lead somewhere, so this weighs most for them.
+_APART, _APART_LARGE = 4.0, 1.5
+# From this share of the possible inner edges on, a cluster counts as not touching others.
+_CLOSED = 0.8
+# The parts of one class have means within this many variances, in squared distance.
+_WIDEST_CLASS = 4.0
+_SMALLEST = 4
+
+
+def merge_threshold(pairs: Pairs) -> np.ndarray:
+    """Return (pairs,) thresholds for the merge scorer."""
+    log_size, anchored = pairs["guest.size"], pairs["anchored"]
+    shortfall = (pairs["graph.unfamiliar_size"] - log_size).clip(0, _MOST_SHORTFALL)
+    caution = _CAUTION * np.minimum(np.expm1(log_size) / 4, 1) + _ANCHOR_CAUTION * anchored
+    # A small closed guest of a large host is often one thing of that class, shot several times.
+    small_host, small_guest = (pairs[f"{end}.size"] < np.log(NEIGHBOURS + 0.5) for end in ("host", "guest"))
+    cost = np.where(small_guest, _APART * small_host * (1 - anchored), _APART_LARGE)
+    apart = cost * _closed(pairs) + _APART * _beyond_one_class(pairs)
+    return caution - _FRAGMENT_CREDIT * shortfall + apart
+
+
+def class_threshold(pairs: Pairs) -> np.ndarray:
+    """Return (pairs,) thresholds for the class scorer."""
+    return _LEFTOVER - _closed(pairs) - _APART * _beyond_one_class(pairs)
+
+
+def _closed(pairs: Pairs) -> np.ndarray:
+    """Rise from 0 to 1 as the guest's inner edges approach all that its size allows."""
+    sizes = np.rint(np.exp(pairs["guest.size"])).astype(int)
+    possible = np.cumsum(rank_weights(NEIGHBOURS))[(sizes - 2).clip(0, NEIGHBOURS - 1)]
+    closure = pairs["guest.inner_weight"] / possible
+    return ((closure - _CLOSED) / (1 - _CLOSED)).clip(0, 1) * (sizes >= _SMALLEST)
+
+
+def _beyond_one_class(pairs: Pairs) -> np.ndarray:
+    excess = pairs["point.distance_of_own"] - np.log(_WIDEST_CLASS)
+    return excess.clip(0) * (pairs["guest.size"] > np.log(_SMALLEST - 0.5))
