@@ -23,8 +23,8 @@ from sptnet.discovery.clusters import Clusters
 from sptnet.discovery.groups import majority
 from sptnet.discovery.linkage import agglomerate
 from sptnet.discovery.merge_scorer import Scorer
-from sptnet.discovery.thresholds import merge_threshold
 from sptnet.discovery.pair_features import Pairs
+from sptnet.discovery.thresholds import merge_threshold
 from sptnet.discovery.vectors import dots, unit
 
 Examples = tuple[tuple[str, ...], np.ndarray, np.ndarray, np.ndarray]

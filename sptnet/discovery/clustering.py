@@ -14,8 +14,8 @@ from sptnet.discovery.groups import (
 )
 from sptnet.discovery.linkage import agglomerate
 from sptnet.discovery.merge_scorer import shipped_scorer
-from sptnet.discovery.thresholds import class_threshold, merge_threshold
 from sptnet.discovery.pair_features import Pairs
+from sptnet.discovery.thresholds import class_threshold, merge_threshold
 from sptnet.discovery.vectors import dots, unit
 
 # Hysteresis, in log-odds. Pieces of one former class merge a little more readily. Two former

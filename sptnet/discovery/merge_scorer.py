@@ -16,7 +16,6 @@ from sptnet.discovery.packing import pack, unpack
 from sptnet.discovery.pair_features import Pairs
 
 
-
 @dataclass(frozen=True, eq=False)
 class Scorer:
     names: tuple[str, ...]
@@ -47,5 +46,3 @@ class Scorer:
 def shipped_scorer(name: Literal["merge", "class"]) -> Scorer:
     weights = files("sptnet.discovery") / f"{name}_scorer.safetensors"
     return Scorer.from_bytes(weights.read_bytes())
-
-

@@ -25,7 +25,9 @@ def whitener(residuals: np.ndarray, shrinkage: float) -> np.ndarray:
     # The fewer the residuals, the less their scatter is to be trusted.
     shrinkage += 0.5 * width / max(len(residuals), 1)
     scatter[np.diag_indices(width)] += shrinkage * np.trace(scatter) / width + 1e-9
-    return solve_triangular(cholesky(scatter), np.eye(width, dtype=np.float32))
+    inverse = solve_triangular(cholesky(scatter), np.eye(width, dtype=np.float32))
+    # In the order in which it is stored, because products round differently in the other.
+    return np.ascontiguousarray(inverse)
 
 
 def height_above(centred: np.ndarray) -> float:

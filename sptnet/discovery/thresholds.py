@@ -30,7 +30,9 @@ def merge_threshold(pairs: Pairs) -> np.ndarray:
     shortfall = (pairs["graph.unfamiliar_size"] - log_size).clip(0, _MOST_SHORTFALL)
     caution = _CAUTION * np.minimum(np.expm1(log_size) / 4, 1) + _ANCHOR_CAUTION * anchored
     # A small closed guest of a large host is often one thing of that class, shot several times.
-    small_host, small_guest = (pairs[f"{end}.size"] < np.log(NEIGHBOURS + 0.5) for end in ("host", "guest"))
+    small_host, small_guest = (
+        pairs[f"{end}.size"] < np.log(NEIGHBOURS + 0.5) for end in ("host", "guest")
+    )
     cost = np.where(small_guest, _APART * small_host * (1 - anchored), _APART_LARGE)
     apart = cost * _closed(pairs) + _APART * _beyond_one_class(pairs)
     return caution - _FRAGMENT_CREDIT * shortfall + apart
