@@ -279,7 +279,8 @@ def test_a_run_with_no_labels_or_one_class_exports_and_streams(form, tmp_path, t
 
 def test_finding_nothing_is_an_error_that_leaves_the_folder_free(settings, tmp_path):
     images, machine = draw_classes(tmp_path / "images", count=1), tiny_machine(tmp_path)
-    with pytest.raises(UserError, match="no class was found among the 4 images"):
+    min(images.glob("*/*")).unlink()  # It takes four images to found a class.
+    with pytest.raises(UserError, match="no class was found among the 3 images"):
         train(None, images, tmp_path / "run", settings, machine)
     with pytest.raises(UserError, match="Give the images"):
         train(None, None, tmp_path / "run", settings, machine)
