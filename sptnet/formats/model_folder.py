@@ -23,6 +23,10 @@ ORIGINS = "origins.json"
 # The network takes (batch, size, size, 3) bytes, normalises them itself, and gives (batch, dim).
 INPUT = "pixels"
 OUTPUT = "embeddings"
+# It may also give (batch, 4): the region that it looked at, as xmin, ymin, xmax, ymax in shares of
+# the input. And (batch,): how anomalous the image is, from 0 to 1.
+SUBJECT = "subject"
+ANOMALY = "anomaly"
 RESIZE = "whole frame to a square, bicubic, sRGB over white"
 
 

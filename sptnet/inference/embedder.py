@@ -184,7 +184,9 @@ class Embedder:
     def _run(self, batch: list[_Job]) -> None:
         started = time.perf_counter()
         try:
-            embeddings = self._session.run(np.stack([job.decoded.pixels for job in batch]))
+            embeddings = self._session.run(
+                np.stack([job.decoded.pixels for job in batch])
+            ).embeddings
         except Exception as error:
             for job in batch:
                 with suppress(InvalidStateError):  # Another crop of its image failed first.

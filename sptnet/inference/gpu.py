@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import GPU_NETWORK, INPUT, NETWORK, OUTPUT, ModelFolder
-from sptnet.inference.session import CUDA, CpuSession, open_network, relative_errors
+from sptnet.inference.session import (
+    CUDA,
+    CpuSession,
+    Outputs,
+    open_network,
+    output_names,
+    relative_errors,
+)
 from sptnet.inference.synthetic import synthetic_images
 
 log = logging.getLogger(__name__)
@@ -32,14 +38,17 @@ class _Buffer:
         self._input = onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, np.uint8, memory)
         self._binding = session.io_binding()
         self._binding.bind_ortvalue_input(INPUT, self._input)
-        self._binding.bind_output(OUTPUT, memory)
+        self._names = output_names(session)
+        for name in self._names:
+            self._binding.bind_output(name, memory)
 
-    def run(self, pixels: Pixels) -> NDArray[np.float32]:
+    def run(self, pixels: Pixels) -> Outputs:
         self._staged[: len(pixels)] = pixels
         self._input.update_inplace(self._staged)
         self._binding.synchronize_inputs()
         self._session.run_with_iobinding(self._binding)
-        return self._binding.copy_outputs_to_cpu()[0][: len(pixels)]
+        padded = self._binding.copy_outputs_to_cpu()
+        return Outputs.named(self._names, [table[: len(pixels)] for table in padded])
 
 
 class BoundSession:
@@ -60,13 +69,15 @@ class BoundSession:
                 buffer.run(np.zeros((1, size, size, 3), np.uint8))
             self._idle.put(buffers)
 
-    def run(self, pixels: Pixels) -> NDArray[np.float32]:
-        embeddings = self.run_on_device(pixels)
-        if (overflown := ~np.isfinite(embeddings).all(axis=1)).any():
-            embeddings[overflown] = self._cpu.run(pixels[overflown])
-        return embeddings
+    def run(self, pixels: Pixels) -> Outputs:
+        outputs = self.run_on_device(pixels)
+        if (overflown := ~outputs.finite).any():
+            for table, exact in zip(outputs, self._cpu.run(pixels[overflown]), strict=True):
+                if table is not None:
+                    table[overflown] = exact
+        return outputs
 
-    def run_on_device(self, pixels: Pixels) -> NDArray[np.float32]:
+    def run_on_device(self, pixels: Pixels) -> Outputs:
         buffers = self._idle.get()
         try:
             return buffers[min(n for n in BATCH_SIZES if n >= len(pixels))].run(pixels)
@@ -106,7 +117,7 @@ def first_that_works(
                 log.warning("Not using %s: ONNX Runtime could not start it", name)
                 continue
             bound = BoundSession(session, model.image_size, memory, cpu)
-            error = relative_errors(bound.run_on_device(pixels), expected).max()
+            error = relative_errors(bound.run_on_device(pixels).embeddings, expected).max()
         except Exception as failure:  # ONNX Runtime's errors share no base class.
             log.warning("Not using %s: %s", name, failure)
             continue

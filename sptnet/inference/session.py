@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import Pixels
-from sptnet.formats.model_folder import INPUT, NETWORK, OUTPUT, ModelFolder
+from sptnet.formats.model_folder import ANOMALY, INPUT, NETWORK, OUTPUT, SUBJECT, ModelFolder
 from sptnet.inference.devices import Device
 
 if TYPE_CHECKING:
@@ -21,6 +21,24 @@ log = logging.getLogger(__name__)
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
+class Outputs(NamedTuple):
+    """A row for each image. The fields are named as the outputs are."""
+
+    embeddings: NDArray[np.float32]
+    subject: NDArray[np.float32] | None = None
+    anomaly: NDArray[np.float32] | None = None
+
+    @classmethod
+    def named(cls, names: list[str], arrays: list[NDArray[np.float32]]) -> Outputs:
+        return cls(**dict(zip(names, arrays, strict=True)))
+
+    @property
+    def finite(self) -> NDArray[np.bool_]:
+        """Marks the images whose outputs hold no NaN or infinity."""
+        tables = [table.reshape(len(table), -1) for table in self if table is not None]
+        return np.isfinite(np.hstack(tables)).all(axis=1)
+
+
 class Session(Protocol):
     """Up to `concurrency` threads may call `run`, each with up to `batch_size` images."""
 
@@ -28,7 +46,7 @@ class Session(Protocol):
     concurrency: int
     batch_size: int
 
-    def run(self, pixels: Pixels) -> NDArray[np.float32]: ...
+    def run(self, pixels: Pixels) -> Outputs: ...
 
 
 class CpuSession:
@@ -40,9 +58,16 @@ class CpuSession:
     def __init__(self, model: ModelFolder) -> None:
         self.concurrency = usable_cpus()
         self._session = open_network(model.verified(NETWORK))
+        self._names = output_names(self._session)
 
-    def run(self, pixels: Pixels) -> NDArray[np.float32]:
-        return self._session.run([OUTPUT], {INPUT: pixels})[0]
+    def run(self, pixels: Pixels) -> Outputs:
+        return Outputs.named(self._names, self._session.run(self._names, {INPUT: pixels}))
+
+
+def output_names(session: InferenceSession) -> list[str]:
+    """Return those of `Outputs` that the network has."""
+    present = {output.name for output in session.get_outputs()}
+    return [OUTPUT, *(name for name in (SUBJECT, ANOMALY) if name in present)]
 
 
 def open_session(model: ModelFolder, device: str = Device.AUTO) -> Session:

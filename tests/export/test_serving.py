@@ -14,7 +14,7 @@ from sptnet.formats.model_folder import GPU_NETWORK, INPUT
 from sptnet.inference import gpu
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.repeats import LruCache
-from sptnet.inference.session import CPU, CUDA, CpuSession, open_network, relative_errors
+from sptnet.inference.session import CPU, CUDA, CpuSession, Outputs, open_network, relative_errors
 from sptnet.inference.synthetic import synthetic_images
 
 
@@ -30,9 +30,9 @@ def test_bound_buffers_give_each_image_its_own_embedding(fast_model):
     parts = [slice(64), slice(3, 4), slice(9, 14), slice(20, 28), slice(5, 38), slice(1, 3)] * 2
     with ThreadPoolExecutor(session.concurrency) as concurrency:
         found = list(concurrency.map(session.run, [pixels[part] for part in parts]))
-    for part, embeddings in zip(parts, found, strict=True):
+    for part, (embeddings, *_) in zip(parts, found, strict=True):
         assert relative_errors(embeddings, expected[part]).max() < 2e-3
-    assert relative_errors(expected, CpuSession(fast_model).run(pixels)).max() < 0.05
+    assert relative_errors(expected, CpuSession(fast_model).run(pixels).embeddings).max() < 0.05
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -42,7 +42,11 @@ def test_a_provider_that_is_not_obtained_is_passed_over(fast_model):
 
 def test_a_device_that_gives_other_embeddings_is_not_used(fast_model, monkeypatch, caplog):
     run_rightly = gpu.BoundSession.run_on_device
-    monkeypatch.setattr(gpu.BoundSession, "run_on_device", lambda *both: 1.1 * run_rightly(*both))
+    monkeypatch.setattr(
+        gpu.BoundSession,
+        "run_on_device",
+        lambda *both: Outputs(1.1 * run_rightly(*both).embeddings),
+    )
     assert bound_on_the_cpu(fast_model) is None
     assert "differ from the CPU's" in caplog.text
 
@@ -50,11 +54,13 @@ def test_a_device_that_gives_other_embeddings_is_not_used(fast_model, monkeypatc
 def test_an_image_that_overflows_on_the_device_is_embedded_on_the_cpu(fast_model, monkeypatch):
     session = bound_on_the_cpu(fast_model)
     pixels = np.stack(list(synthetic_images(3, fast_model.image_size)))
-    on_device = session.run(pixels)
+    on_device = session.run(pixels).embeddings
     on_device[1] = np.nan
-    monkeypatch.setattr(session, "run_on_device", lambda _: on_device.copy())
-    on_cpu = CpuSession(fast_model).run(pixels[1:2])[0]
-    np.testing.assert_array_equal(session.run(pixels), [on_device[0], on_cpu, on_device[2]])
+    monkeypatch.setattr(session, "run_on_device", lambda _: Outputs(on_device.copy()))
+    on_cpu = CpuSession(fast_model).run(pixels[1:2]).embeddings[0]
+    np.testing.assert_array_equal(
+        session.run(pixels).embeddings, [on_device[0], on_cpu, on_device[2]]
+    )
 
 
 def test_cuda_is_obtained_or_refused(model):
