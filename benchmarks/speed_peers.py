@@ -16,7 +16,7 @@ from PIL import Image
 from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.model_folder import INPUT
 from sptnet.inference.session import open_network
-from sptnet.training.backbone import load_vit
+from sptnet.training.backbone import default_size, load_model
 from sptnet.training.settings import TrainSettings
 
 # Both would otherwise report their use to Intel.
@@ -24,7 +24,7 @@ os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1"}
 
 FP32 = ("PyTorch eager", "torch.compile", "ONNX Runtime fp32", "OpenVINO fp32")
 QUANTISED = ("ONNX Runtime INT8", "OpenVINO bf16", "OpenVINO INT8")
-SIZE = TrainSettings.image_size
+SIZE = default_size(TrainSettings.backbone)
 CALIBRATION_IMAGES = 300  # NNCF's default.
 
 
@@ -33,7 +33,7 @@ class Peers:
 
     def __init__(self, folder, calibration):
         self._folder, self._calibration = folder, calibration
-        self._vit = load_vit(TrainSettings.backbone, SIZE, None).eval().requires_grad_(False)
+        self._vit = load_model(TrainSettings.backbone, SIZE, None).eval().requires_grad_(False)
         self._mean, self._std = (np.float32(self._vit.pretrained_cfg[k]) for k in ("mean", "std"))
         self._example = torch.zeros(1, 3, SIZE, SIZE)
         folder.mkdir(parents=True, exist_ok=True)

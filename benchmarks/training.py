@@ -53,7 +53,9 @@ def plain_step(factory, schedule, device):
     Its views lie ready on the host, as if a loader always kept up. Prompts, head and loss are ours.
     """
     data, settings = factory.data, factory.settings
-    pixels = list(decoded([factory.images.crops[row] for row in factory.rows], settings.image_size))
+    pixels = list(
+        decoded([factory.images.crops[row] for row in factory.rows], factory.encoder.image_size)
+    )
     images = factory.encoder.normalise(torch.from_numpy(np.stack(pixels))).contiguous()
     encoder = copy.deepcopy(factory.encoder).to(device)
     head = Head(data, settings.model.projection_width).to(device)

@@ -19,14 +19,18 @@ from sptnet.formats.model_folder import (
 )
 from sptnet.formats.stored_examples import origins_file
 from sptnet.inference.session import relative_errors
+from sptnet.training.backbone import is_plain
+from sptnet.training.base_encoder import BaseEncoder
+from sptnet.training.encoder import Encoder
 from sptnet.training.run_folder import DESCRIPTION, RunFolder
+from sptnet.training.tracing import trace
 
 from . import sampling
 from .folding import fold
 from .network import build_network
 from .parity import check_parity, fits_half
-from .selection import select_variant
-from .variants import Variant, read_pixels
+from .selection import Row, select_variant
+from .variants import Variant, VitVariant, read_pixels
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +56,7 @@ def export(
         )
     checked_rows = present[:: max(1, len(present) // _PARITY_IMAGES)][:_PARITY_IMAGES]
     checked = [crops[row] for row in checked_rows]
-    plain = Variant(fold(encoder))
+    plain = _exact_variant(encoder)
     error = check_parity(plain.network, encoder, read_pixels(checked, encoder.image_size))
     drift = relative_errors(plain.embed(checked), source.embeddings(stage)[checked_rows])
     if drift.min() > _MAX_DRIFT:
@@ -62,7 +66,11 @@ def export(
         )
     log.info("ONNX Runtime agrees with torch to %.0e", error)
 
-    chosen, table = (plain, []) if exact else select_variant(plain, source, stage, rows)
+    chosen, table = plain, list[Row]()
+    if not isinstance(plain, VitVariant):
+        log.info("Keeping fp32: only a plain ViT has faster variants")
+    elif not exact:
+        chosen, table = select_variant(plain, source, stage, rows)
     if chosen is plain:
         rows, embeddings = np.arange(len(crops)), source.embeddings(stage)
     else:
@@ -76,14 +84,16 @@ def export(
         SAMPLES: start.samples.to_bytes(),
         ORIGINS: origins_file(origins),
     }
-    half = not exact and fits_half(chosen.weights, read_pixels(checked, chosen.weights.image_size))
-    # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.
-    if half or chosen is not plain:
-        files[GPU_NETWORK] = build_network(chosen.weights, half)
+    half = False
+    if isinstance(chosen, VitVariant) and not exact:
+        half = fits_half(chosen.weights, read_pixels(checked, chosen.image_size))
+        # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.
+        if half or chosen is not plain:
+            files[GPU_NETWORK] = build_network(chosen.weights, half)
     about = {
         "backbone": source.settings.backbone,
         "stage": stage,
-        "prompts": bool(encoder.prompt_image().any()),
+        "prompts": isinstance(encoder, Encoder) and bool(encoder.prompt_image().any()),
         "variant": chosen.name,
         "run": location_of(source.path),
         "run_checksum": checksum(source.path / DESCRIPTION),
@@ -94,6 +104,12 @@ def export(
     with new_folder(out) as scratch:
         for name, content in files.items():
             (scratch / name).write_bytes(content)
-        ModelFolder.describe(scratch, chosen.weights.image_size, about)
+        ModelFolder.describe(scratch, chosen.image_size, about)
     log.info("Wrote %s: %s, stage %s", out, chosen.name, stage)
     return ModelFolder.open(out)
+
+
+def _exact_variant(encoder: BaseEncoder) -> Variant:
+    if isinstance(encoder, Encoder) and is_plain(encoder.vit):
+        return VitVariant(fold(encoder))
+    return Variant(trace(encoder), encoder.image_size)

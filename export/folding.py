@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sptnet.training.backbone import ACTIVATIONS, require_exportable
+from sptnet.training.backbone import ACTIVATIONS
 from sptnet.training.cues import EPSILON
 from sptnet.training.encoder import Encoder
 
@@ -19,7 +19,7 @@ def fold(encoder: Encoder) -> Weights:
 
     Patch embedding is linear: tokens(x) = tokens(prompted black image) + x @ weight / (255 * std).
     """
-    require_exportable(vit := encoder.vit)
+    vit = encoder.vit
     mean, std = encoder.mean.reshape(1, 3, 1, 1), encoder.std.reshape(1, 3, 1, 1)
     black = (-mean / std).expand(1, 3, *vit.patch_embed.img_size) + encoder.prompt_image()
     tokens = _array(vit._pos_embed(vit.patch_embed(black))[0])

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET = 23  # The first with a fused Attention.
+from sptnet.training.tracing import OPSET
+
 _IR_VERSION = 11
 _RUNTIME_DOMAIN = "com.microsoft"
 

@@ -7,17 +7,17 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.images import Pixels
 from sptnet.formats.model_folder import INPUT
 from sptnet.inference.session import open_network, relative_errors
-from sptnet.training.encoder import Encoder
+from sptnet.training.base_encoder import BaseEncoder
+from sptnet.training.tracing import TOLERANCE
 
 from .network import build_network, build_with_taps
 from .weights import Weights
 
-TOLERANCE = 1e-3
 _HALF_TOLERANCE = 2e-2
 _HALF_LIMIT = float(np.finfo(np.float16).max) / 4
 
 
-def check_parity(network: bytes, encoder: Encoder, pixels: Pixels) -> float:
+def check_parity(network: bytes, encoder: BaseEncoder, pixels: Pixels) -> float:
     """Return the largest relative error of an embedding, or fail if it is too large or NaN."""
     with torch.inference_mode():
         expected = encoder(torch.from_numpy(pixels)).numpy()

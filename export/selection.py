@@ -9,7 +9,7 @@ from sptnet.training.run_folder import FROZEN, RunFolder
 
 from . import sampling
 from .evaluator import MIN_IMAGES, VariantEvaluator, VariantScore, can_evaluate
-from .variants import Variant, faster_variants
+from .variants import Variant, VitVariant, faster_variants
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 
 def select_variant(
-    exact: Variant, run: RunFolder, stage: str, rows: np.ndarray
+    exact: VitVariant, run: RunFolder, stage: str, rows: np.ndarray
 ) -> tuple[Variant, list[Row]]:
     """Return the variant to serve, evaluated on a sample of `rows`, and the trade-off table."""
     every_label = [example.label for example in run.examples]

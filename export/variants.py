@@ -30,10 +30,9 @@ _MAX_QUANTISATION_ERROR = 0.1
 
 
 class Variant:
-    def __init__(self, weights: Weights, quantised: Weights | None = None) -> None:
-        self.weights = weights  # In fp32, even if the network is quantised.
-        self.name = f"{'INT8' if quantised else 'fp32'}, {weights.image_size} px"
-        self.network = build_network(quantised or weights)
+    def __init__(self, network: bytes, image_size: int, precision: str = "fp32") -> None:
+        self.network, self.image_size = network, image_size
+        self.name = f"{precision}, {image_size} px"
         self._session = open_network(self.network)
         self._embedded: dict[Crop, np.ndarray] = {}
 
@@ -42,7 +41,7 @@ class Variant:
 
     def embed(self, crops: Sequence[Crop]) -> np.ndarray:
         """Embed crops as a stream would, each only once."""
-        size = self.weights.image_size
+        size = self.image_size
         if new := [crop for crop in crops if crop not in self._embedded]:
             found = _read(lambda picture: self.run(to_pixels(picture, size)), new, size)
             self._embedded.update(zip(new, progress(found, self.name, len(new)), strict=True))
@@ -54,7 +53,7 @@ class Variant:
     @cached_property
     def images_per_second(self) -> float:
         """On one core, by thread CPU time."""
-        grey = np.full((self.weights.image_size, self.weights.image_size, 3), 128, np.uint8)
+        grey = np.full((self.image_size, self.image_size, 3), 128, np.uint8)
         seconds = []
         for _ in range(8):
             started = time.thread_time()
@@ -63,7 +62,14 @@ class Variant:
         return 1 / max(float(np.median(seconds)), 1e-6)
 
 
-def faster_variants(exact: Variant, crops: Sequence[Crop]) -> Iterator[Variant]:
+class VitVariant(Variant):
+    def __init__(self, weights: Weights, quantised: Weights | None = None) -> None:
+        precision = "INT8" if quantised else "fp32"
+        super().__init__(build_network(quantised or weights), weights.image_size, precision)
+        self.weights = weights  # In fp32, even if the network is quantised.
+
+
+def faster_variants(exact: VitVariant, crops: Sequence[Crop]) -> Iterator[VitVariant]:
     """Yield variants from the slowest to the fastest, calibrated on some of the images."""
     weights, size = exact.weights, exact.weights.image_size
     chosen = np.random.default_rng(0).permutation(len(crops))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
@@ -73,16 +79,16 @@ def faster_variants(exact: Variant, crops: Sequence[Crop]) -> Iterator[Variant]:
     longest = max(max(picture.size) for picture in pictures)
     sides = [*_SIDES, *(side for side in _SIDES_FOR_SMALL_PICTURES if side * size >= longest)]
     for grid in sorted({max(1, round(side * weights.grid)) for side in sides}, reverse=True):
-        yield Variant(weights.with_grid(grid), quantised.with_grid(grid))
+        yield VitVariant(weights.with_grid(grid), quantised.with_grid(grid))
 
 
-def _quantised(exact: Variant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
+def _quantised(exact: VitVariant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
     """If the error is large, as on flat, faint images, the first block is kept in fp32."""
     weights = exact.weights
     quantised = quantise(weights, calibrate(weights, calibration))
     found, expected = (
         np.stack([variant.run(pixels) for pixels in check])
-        for variant in (Variant(weights, quantised), exact)
+        for variant in (VitVariant(weights, quantised), exact)
     )
     if relative_errors(found, expected).mean() <= _MAX_QUANTISATION_ERROR:
         return quantised

@@ -1,17 +1,15 @@
-"""The network that turns an image into an embedding."""
+"""A plain ViT as an encoder that training can tune."""
 
-import hashlib
 import operator
 from collections.abc import Callable, Iterable
 from itertools import batched
 
 import torch
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import layer_norm
 
-from sptnet.formats.model_folder import RESIZE
-
+from .base_encoder import BaseEncoder
 from .cues import EPSILON, Cues, pooling_depths
 from .last_block import cls_through_block
 from .prompts import Prompts
@@ -20,22 +18,17 @@ from .settings import PromptSettings
 _BATCH_ROWS = 4096
 
 
-class Encoder(nn.Module):
+class Encoder(BaseEncoder):
     """From uint8 (batch, size, size, 3) to an embedding: CLS after the final norm, and cues."""
 
-    mean: Tensor  # (3,): RGB from 0 to 1, from the weights' metadata
-    std: Tensor
-
     def __init__(self, vit: VisionTransformer, prompts: PromptSettings) -> None:
-        super().__init__()
+        super().__init__(vit.pretrained_cfg, vit.patch_embed.img_size[0])
         self.vit = vit
-        self.image_size: int = vit.patch_embed.img_size[0]
         self.token_count: int = vit.num_prefix_tokens + vit.patch_embed.num_patches
         self.prompts = Prompts(self.image_size, vit.patch_embed.patch_size[0], prompts)
         self.pooling_depths = pooling_depths(len(vit.blocks))
         self.cues = Cues((len(self.pooling_depths) + 1) * vit.embed_dim)
-        self.register_buffer("mean", torch.tensor(vit.pretrained_cfg["mean"], dtype=torch.float))
-        self.register_buffer("std", torch.tensor(vit.pretrained_cfg["std"], dtype=torch.float))
+        self.output_width = vit.embed_dim + len(self.cues.centre)
         self.requires_grad_(False).eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -45,9 +38,6 @@ class Encoder(nn.Module):
     def prompt_image(self) -> Tensor:
         """Return the (3, size, size) sum of all prompts, which is added after normalisation."""
         return self.prompts()
-
-    def normalise(self, pixels: Tensor) -> Tensor:
-        return ((pixels / 255 - self.mean) / self.std).permute(0, 3, 1, 2)
 
     def trunk(
         self, images: Tensor, apply: Callable[..., Tensor] = operator.call
@@ -83,10 +73,5 @@ class Encoder(nn.Module):
             if name.startswith(prefixes)
         }
 
-    def fingerprint(self, precision: str) -> str:
-        """Hash the weights and preprocessing. run.json stores this, so the recipe is fixed."""
-        about = (4, RESIZE, self.vit.pretrained_cfg["architecture"], self.image_size, precision)
-        digest = hashlib.sha256(repr(about).encode())
-        for tensor in (*self.vit.state_dict().values(), self.mean, self.std, self.prompt_image()):
-            digest.update(tensor.cpu().contiguous().numpy().data)
-        return digest.hexdigest()[:32]
+    def _hashed_tensors(self) -> Iterable[Tensor]:
+        return (*self.vit.state_dict().values(), self.mean, self.std, self.prompt_image())

@@ -14,6 +14,8 @@ from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.images import Pixels
 from sptnet.formats.progress import progress
 
+from .backbone import require_tunable
+from .base_encoder import BaseEncoder
 from .cache import Cache
 from .encoder import Encoder
 from .loading import Crop, decoded, digests
@@ -53,11 +55,12 @@ class ImageFiles:
 class FeatureExtractor:
     """Runs the encoder's current weights. Cache keys hash the weights, the file and the boxes.
 
-    An image's output is its final CLS token (dim,) and its summary, concatenated, in float32.
+    An image's output is in float32: for an `Encoder`, its final CLS token (dim,) followed by its
+    summary, and otherwise its embedding.
     A cache entry is that output, followed by the packed tokens if a `TokenStore` needs them.
     """
 
-    encoder: Encoder
+    encoder: BaseEncoder
     precision: str
     cache: Cache
 
@@ -67,8 +70,7 @@ class FeatureExtractor:
     ) -> dict[int, Tensor]:
         """Return each readable row's output. A `store` gets the tokens of the rows it wants."""
         model = f"{_CACHE_VERSION} {self.encoder.fingerprint(self.precision)}"
-        dim = self.encoder.vit.embed_dim
-        width = dim + len(self.encoder.cues.centre)
+        width = self.encoder.output_width
         waiting = defaultdict(list)
         for row in rows:
             kind = _TOKENS if store and row in store.indices else ""
@@ -80,7 +82,7 @@ class FeatureExtractor:
                 for row in waiting[key]:
                     outputs[row] = raw[: 4 * width].view(torch.float32).clone()
                     if store and key.endswith(_TOKENS):
-                        store.put(row, raw[4 * dim :])
+                        store.put(row, raw[4 * require_tunable(self.encoder).vit.embed_dim :])
                 bar.update(len(waiting[key]))
         return outputs
 
@@ -112,17 +114,22 @@ class FeatureExtractor:
 
     def _compute(self, pictures: dict[str, Pixels]) -> dict[str, bytes]:
         encoder, device = self.encoder, self.encoder.mean.device
-        inputs = encoder.normalise(torch.from_numpy(np.stack([*pictures.values()])).to(device))
-        with autocast(device, self.precision):
-            tokens, summaries = encoder.trunk(inputs + encoder.prompt_image())
-        outputs = torch.cat([encoder.forward_cls(tokens.float()), summaries], dim=1).cpu()
+        pixels = torch.from_numpy(np.stack([*pictures.values()])).to(device)
+        if isinstance(encoder, Encoder):
+            inputs = encoder.normalise(pixels) + encoder.prompt_image()
+            with autocast(device, self.precision):
+                tokens, summaries = encoder.trunk(inputs)
+            outputs = torch.cat([encoder.forward_cls(tokens.float()), summaries], dim=1).cpu()
+        else:
+            with autocast(device, self.precision):
+                outputs = encoder(pixels).cpu()
         if not outputs.isfinite().all():
             raise UserError("The backbone gives NaN. Check its weights, or lower the rates.")
         entries = {
             key.removesuffix(_TOKENS): output.numpy().tobytes()
             for key, output in zip(pictures, outputs, strict=True)
         }
-        if any(key.endswith(_TOKENS) for key in pictures):
+        if isinstance(encoder, Encoder) and any(key.endswith(_TOKENS) for key in pictures):
             packed = pack_tokens(encoder, tokens.float(), self.precision).cpu().numpy()
             for key, row in zip(pictures, packed, strict=True):
                 if key.endswith(_TOKENS):

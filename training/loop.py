@@ -13,7 +13,7 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.progress import progress
 from sptnet.formats.stored_examples import from_record, to_record
 
-from .backbone import build_vit
+from .backbone import build_model
 from .distributed import Ranks
 from .encoder import Encoder
 from .loading import crops_of
@@ -89,7 +89,7 @@ def follow(machine: Machine) -> None:
         stage, records, rows, saved = json.loads(message)
         crops = crops_of([from_record(record) for record in records])
         settings, tensors = TrainSettings.from_dict(saved), load(ranks.broadcast())
-        encoder = Encoder(build_vit(settings.backbone, settings.image_size), settings.prompts)
+        encoder = Encoder(build_model(settings.backbone, settings.image_size), settings.prompts)
         encoder.to(machine.device).load_state_dict(strip_prefix("encoder", tensors))
         views = AugmentedViews(encoder, [crops[row] for row in rows], machine.cache_folder)
         data = TrainingSet(**strip_prefix("training_set", tensors))

@@ -14,9 +14,9 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.locations import LOCATION, location_of
 
-from .backbone import load_encoder
+from .backbone import can_tune, default_size, load_any_encoder, not_tunable
+from .base_encoder import BaseEncoder
 from .cache import Cache
-from .encoder import Encoder
 from .features import FeatureExtractor, ImageFiles
 from .loading import Crop, crops_of
 from .machine import Machine, native_precision
@@ -61,7 +61,7 @@ def train_examples(
     priors: Mapping[str, float] | None = None,
     machine: Machine | None = None,
     report: bool = True,
-    encoder: Encoder | None = None,
+    encoder: BaseEncoder | None = None,
 ) -> RunFolder:
     """Train, or resume the same run in `out`.
 
@@ -70,7 +70,7 @@ def train_examples(
     machine = machine or Machine()
     settings = _resolved(settings, machine, len({e.label for e in examples} - {None}))
     stored = check_resumable(out, settings) or {}
-    encoder = encoder or load_encoder(settings)
+    encoder = encoder or load_any_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
     examples = [replace(example, path=example.path.absolute()) for example in examples]
     images = ImageFiles(crops_of(examples))
@@ -110,8 +110,10 @@ def embed_with_stage(
 ) -> dict[int, np.ndarray]:
     """Return the embedding of each readable crop, by its index in `crops`."""
     encoder, images = run.load_encoder(stage).to(machine.device), ImageFiles(crops)
+    exact = run.settings.precision == "float32"
+    precision = "float32" if exact else native_precision(machine.device)
     with closing(Cache(machine.cache_folder, machine.cache_bytes)) as cache:
-        features = FeatureExtractor(encoder, native_precision(machine.device), cache)
+        features = FeatureExtractor(encoder, precision, cache)
         found = features.outputs(images, list(images.digests))
     if not found:
         return {}
@@ -138,12 +140,18 @@ def _write_outputs(run: RunFolder, writer: RunWriter) -> None:
 
 
 def _resolved(settings: TrainSettings, machine: Machine, classes: int) -> TrainSettings:
-    if settings.preset == "auto" and classes < MIN_JUDGED_CLASSES:
+    tunable = can_tune(settings.backbone)
+    if settings.preset not in ("auto", "frozen") and not tunable:
+        raise not_tunable(settings.backbone)
+    settings = replace(settings, image_size=settings.image_size or default_size(settings.backbone))
+    if settings.preset == "auto" and (classes < MIN_JUDGED_CLASSES or not tunable):
         settings = replace(settings, preset="frozen")
     if settings.preset == "auto":
         settings = replace(settings, preset="full" if machine.device.type == "cuda" else "fast")
     if settings.precision == "auto":
-        settings = replace(settings, precision=native_precision(machine.device))
+        # Other architectures are not known to be accurate in bfloat16.
+        precision = native_precision(machine.device) if tunable else "float32"
+        settings = replace(settings, precision=precision)
     if settings.batch_size % machine.ranks.count:
         raise UserError(
             f"{machine.ranks.count} processes cannot share a batch_size of {settings.batch_size}."

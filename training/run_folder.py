@@ -20,9 +20,11 @@ from sptnet.formats.locations import LOCATION, Locator
 from sptnet.formats.model_folder import checksum
 from sptnet.formats.stored_examples import from_record
 
-from .backbone import build_vit
+from .backbone import build_model
+from .base_encoder import BaseEncoder
 from .encoder import Encoder
 from .fitting import fit_examples
+from .frozen_encoder import FrozenEncoder
 from .loading import Crop, crops_of
 from .settings import TrainSettings
 
@@ -126,14 +128,19 @@ class RunFolder:
         """The examples that could not be read: the record of each, with a `reason`."""
         return read_table(self.path / LEFT_OUT)
 
-    def load_backbone(self) -> Encoder:
+    def load_backbone(self) -> BaseEncoder:
         """Return the encoder as it was before training."""
-        vit = build_vit(self.settings.backbone, self.settings.image_size)
-        encoder = Encoder(vit, self.settings.prompts)
-        encoder.load_state_dict(read_tensors(self.path / BACKBONE))
+        settings, stored = self.settings, read_tensors(self.path / BACKBONE)
+        model = build_model(settings.backbone, settings.image_size)
+        encoder = (
+            Encoder(model, settings.prompts)
+            if "vit.cls_token" in stored
+            else FrozenEncoder(model, settings.image_size)
+        )
+        encoder.load_state_dict(stored)
         return encoder
 
-    def load_encoder(self, stage: str) -> Encoder:
+    def load_encoder(self, stage: str) -> BaseEncoder:
         tuned = self._read_stage(stage)
         del tuned[EMBEDDINGS]
         encoder = self.load_backbone()
@@ -148,7 +155,7 @@ class RunFolder:
         backbone = self.load_backbone()
         if backbone.fingerprint(self.settings.precision) != fingerprint:
             raise _damaged(self.path / BACKBONE)
-        pretrained = backbone.vit.state_dict(prefix="vit.")
+        pretrained = {k: v for k, v in backbone.state_dict().items() if k.startswith("vit.")}
         for path in filter(Path.exists, (stage_file(self.path, stage) for stage in self.stages)):
             for name, tensor in read_tensors(path).items():
                 expected = pretrained.get(name, tensor.any() or name == EMBEDDINGS)

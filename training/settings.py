@@ -75,7 +75,7 @@ class TrainSettings:
     preset: Literal["auto", "frozen", "fast", "full"] = "auto"
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     weights: str | None = None
-    image_size: int = _within(224, 1, 2048)
+    image_size: int = _within(0, 1, 2048)  # Left at 0, it is chosen to suit the backbone.
     seed: int = _within(0, 0, 2**32 - 1)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     batch_size: int = _within(128, 2, 65536)

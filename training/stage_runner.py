@@ -22,6 +22,7 @@ from sptnet.formats.groups import split_groups
 from sptnet.formats.stored_examples import to_record
 
 from . import run_folder
+from .backbone import require_tunable
 from .distributed import Ranks
 from .features import FeatureExtractor, ImageFiles
 from .fitting import fit_examples
@@ -170,7 +171,7 @@ class StageRunner:
         self._writer.write(run_folder.EXAMPLES, json.dumps(table).encode())
 
     def _train(self, stage: str, labels: Sequence[str | None], checkpoint: Path) -> Tensor:
-        settings, writer, encoder = self._settings, self._writer, self._encoder
+        settings, writer, encoder = self._settings, self._writer, require_tunable(self._encoder)
         indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & self._trainable)
         if not len(indices):
             raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
@@ -217,7 +218,7 @@ class StageRunner:
     def _fit_cues(self, labels: Sequence[str | None]) -> None:
         if not (width := self._settings.model.cues):
             return
-        encoder, seen = self._encoder, self._trainable
+        encoder, seen = require_tunable(self._encoder), self._trainable
         outputs = read_tensors(self._writer.folder / _OUTPUTS)["outputs"]
         cls, summaries = np.split(outputs.numpy()[seen], [encoder.vit.embed_dim], axis=1)
         encoder.cues.fit(cls, summaries, self._discover(labels).class_ids[seen], width)
@@ -230,8 +231,8 @@ class StageRunner:
         return found
 
     def _new_store(self) -> TokenStore:
-        folder = self._writer.folder
-        return TokenStore(self._scratch_rows, self._encoder, self._settings.precision, folder)
+        encoder, folder = require_tunable(self._encoder), self._writer.folder
+        return TokenStore(self._scratch_rows, encoder, self._settings.precision, folder)
 
     def _discover(self, labels: Sequence[str | None]) -> Fit:
         found = fit_examples(self._embeddings, self._readable, labels, self._settings.discovery)
@@ -245,7 +246,8 @@ class StageRunner:
         labelled = np.array([example.label is not None for example in self._examples])
         in_class = rank_in_group(names, random.random(len(names)))
         order = np.argsort(rank_in_group(labelled.astype(int), in_class), kind="stable")
-        token_bytes = 2 * self._encoder.token_count * self._encoder.vit.embed_dim
+        encoder = require_tunable(self._encoder)
+        token_bytes = 2 * encoder.token_count * encoder.vit.embed_dim
         row_bytes = max(token_bytes, 3 * self._settings.image_size**2)
         capacity = int(self._settings.scratch_gigabytes * 1e9 / row_bytes)
         return sorted(order[:capacity].tolist())

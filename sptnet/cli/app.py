@@ -21,7 +21,7 @@ from sptnet.cli.train import train
 from sptnet.formats.errors import UserError
 
 _EXTRA_OF_MODULE = dict.fromkeys(("faiss", "onnxruntime"), "cpu") | dict.fromkeys(
-    ("filelock", "jinja2", "onnx", "sklearn", "timm", "torch", "torchvision"), "train"
+    ("filelock", "jinja2", "onnx", "onnxscript", "sklearn", "timm", "torch", "torchvision"), "train"
 )
 
 app = typer.Typer(

@@ -17,9 +17,9 @@ from sptnet.cli.sources import (
 )
 from sptnet.inference.devices import Device
 
-Backbone = Annotated[str | None, Option(help="A timm ViT. [default: DINOv2 ViT-S/14]")]
+Backbone = Annotated[str | None, Option(help="A timm image model. [default: DINOv2 ViT-S/14]")]
 Weights = Annotated[str | None, Option(help="The backbone's weights, as a safetensors file.")]
-ImageSize = Annotated[int | None, Option(help="In pixels. [default: 224]")]
+ImageSize = Annotated[int | None, Option(help="In pixels. [default: 224 for a plain ViT]")]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting, such as loss.beta=3. Repeatable."),
@@ -64,7 +64,8 @@ def train(
     min_confidence: MinConfidence = None,
     allow_links: AllowLinks = None,
     preset: Annotated[
-        Preset | None, Option(help="How much to train. [default: fast on a CPU, full on a GPU]")
+        Preset | None,
+        Option(help="How much to tune a plain ViT. [default: fast on a CPU, full on a GPU]"),
     ] = None,
     backbone: Backbone = None,
     weights: Weights = None,

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from tiny_backbone import BACKBONE, write_weights
 
 from sptnet.formats.errors import UserError
-from sptnet.training.backbone import load_vit
+from sptnet.training.backbone import load_model
 from sptnet.training.encoder import Encoder
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
@@ -75,8 +75,8 @@ def test_weights_that_do_not_fit_are_refused(tmp_path):
         (BACKBONE, 50, weights, "such as 48"),
         (BACKBONE, 48, tmp_path / "pickle.pt", "not a safetensors file"),
         (BACKBONE, 48, tmp_path / "short.safetensors", "norm.bias"),
-        ("test_resnet", 48, weights, "not a plain vision transformer"),
+        ("test_resnet", 48, weights, "does not fit test_resnet"),
         ("no_such_model", 48, weights, "timm has no model"),
     ]:
         with pytest.raises(UserError, match=message):
-            load_vit(name, size, file)
+            load_model(name, size, file)

@@ -16,6 +16,8 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.files import image_id
 from sptnet.formats.stored_examples import from_record
 
+from ..backbone import require_tunable
+from ..encoder import Encoder
 from ..losses import TERMS
 from ..neighbours import Neighbours
 from ..run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
@@ -127,7 +129,7 @@ class _Page:
     def prompts(self) -> dict[str, Any] | None:
         if PROMPTS not in self._run.stages:
             return None
-        prompts = self._run.load_encoder(PROMPTS).prompts
+        prompts = require_tunable(self._run.load_encoder(PROMPTS)).prompts
         return {
             "source": figures.prompt_picture(prompts()),
             "count": sum(values.numel() for values in prompts.parameters()),
@@ -138,8 +140,9 @@ class _Page:
         rows = self._random.permutation(len(self.names))[:6]
         crops = [self._run.crops[row] for row in rows]
         return {
-            stage: figures.attention_pictures(self._run.load_encoder(stage), crops)
+            stage: figures.attention_pictures(encoder, crops)
             for stage in self._run.stages
+            if isinstance(encoder := self._run.load_encoder(stage), Encoder)
         }
 
     @cached_property
