@@ -1,19 +1,17 @@
 """Writing a state's thumbnails as files, labelled where a person reviewed the class."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from sptnet.discovery.catalog import NOVEL
-from sptnet.formats.datasets import Example
+from sptnet.formats.datasets import UNLABELLED_FOLDER
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import is_clutter
 from sptnet.formats.folders import new_folder
 from sptnet.formats.tables import write_csv
 
-from ..review.names import awaits_review
 from ..state.view import StateView, thumbnail_digest
+from .reviewed import Label, ReviewedView
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|%(?=[0-9A-F]{2})|[. ]$')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -21,44 +19,25 @@ _MAX_NAME_BYTES = 200
 TABLE = "labels.csv"
 
 
-def write_dataset(state: Path, out: Path) -> list[Example]:
-    """Write the reviewed images as class folders, and a table if any has a camera or a scene.
+def write_dataset(state: Path, out: Path, person_only: bool) -> list[Label]:
+    """Write the reviewed images as class folders, and a table that says who labelled each.
 
     A crop is written as it was cut, so it has no box.
     """
-    with StateView.open(state) as view, new_folder(out) as scratch:
-        if not (labels := reviewed_labels(view)):
-            raise UserError(f"{state} has no reviewed images yet. Run sptnet-cli review first.")
-        examples = []
+    with ReviewedView.open(state) as view, new_folder(out) as scratch:
+        if not (labels := view.labels(view.stored.tolist(), person_only)):
+            kind = "images that a person labelled" if person_only else "reviewed images"
+            raise UserError(f"{state} has no {kind} yet. Run sptnet-cli review first.")
+        rows = []
         for row, label in labels.items():
-            path, about = write_thumbnail(view, row, scratch / safe_name(label)), view.context(row)
-            examples.append(Example(path, label, None, about.camera, about.scene, about.time))
-        if any(each.camera or each.scene for each in examples):
-            _write_table(scratch, examples)
-        return examples
-
-
-def _write_table(folder: Path, examples: list[Example]) -> None:
-    rows = (
-        (each.path.relative_to(folder).as_posix(), each.label, each.camera, each.scene, each.time)
-        for each in examples
-    )
-    with (folder / TABLE).open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, ("path", "label", "camera", "scene", "time"), rows)
-
-
-def reviewed_labels(view: StateView, rows: Iterable[int] | None = None) -> dict[int, str]:
-    """Return the labels of the rows that a person placed, or whose new class a person named.
-
-    The rows are by default those of the stored images.
-    """
-    labels = {}
-    for row in view.stored.tolist() if rows is None else rows:
-        if (class_id := view.class_ids[row]) != NOVEL:
-            info = view.catalog.info(class_id)
-            if view.samples.pinned[row] or not (info.known or awaits_review(info)):
-                labels[row] = info.name
-    return labels
+            path = write_thumbnail(view, row, scratch / safe_name(label.name))
+            name, about = path.relative_to(scratch).as_posix(), view.context(row)
+            rows.append(
+                (name, label.name, about.camera, about.scene, about.time, label.labelled_by)
+            )
+        with (scratch / TABLE).open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, ("path", "label", "camera", "scene", "time", "labelled_by"), rows)
+        return [*labels.values()]
 
 
 def write_thumbnail(view: StateView, row: int, folder: Path) -> Path:
@@ -73,7 +52,7 @@ def write_thumbnail(view: StateView, row: int, folder: Path) -> Path:
 def safe_name(text: str) -> str:
     """Return a file name that stays in its folder on any system, and differs if the text does."""
     name = _UNSAFE.sub(lambda match: _escaped(match[0]), text)
-    if name.lower() == TABLE or is_clutter(name) or _DEVICE.match(name):
+    if name.lower() in (TABLE, UNLABELLED_FOLDER) or is_clutter(name) or _DEVICE.match(name):
         name = _escaped(name[0]) + name[1:].replace(".", _escaped("."))
     if len(name.encode()) > _MAX_NAME_BYTES:
         start = name.encode()[: _MAX_NAME_BYTES - 20].decode(errors="ignore")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sptnet.inference.devices import Device
-from sptnet.pipeline.settings import DEFAULT_PORT
+from sptnet.pipeline.settings import DEFAULT_PORT, StreamSettings
 
 
 def setting(name: str, description: str, **limits: Any) -> Any:
@@ -39,9 +39,11 @@ CameraFrom = Annotated[
     str | None,
     setting("camera-from", "A folder's level (1 is the first, -1 the last), or a regex."),
 ]
-SceneGap = Annotated[
-    float,
-    setting("scene-gap", "A camera's frames this many seconds apart are one scene.", min=0),
+_SCENE_GAP = "A camera's frames this many seconds apart are one scene."
+SceneGap = Annotated[float, setting("scene-gap", _SCENE_GAP, min=0)]
+OptionalSceneGap = Annotated[
+    float | None,
+    setting("scene-gap", f"{_SCENE_GAP} [default: {StreamSettings.scene_gap:g}]", min=0),
 ]
 AllowLinks = Annotated[
     list[str] | None,

@@ -14,6 +14,11 @@ from sptnet.inference.devices import Device
 
 log = logging.getLogger(__name__)
 
+PersonOnly = Annotated[
+    bool,
+    typer.Option("--person-only", help="Leave out the model's labels, even in a named class."),
+]
+
 
 def retrain(
     model: Model,
@@ -23,6 +28,7 @@ def retrain(
     preset: Annotated[
         Preset | None, typer.Option(help="[default: fast on a CPU, full on a GPU]")
     ] = None,
+    person_only: PersonOnly = False,
     exact: Annotated[bool, typer.Option("--exact", help="Export plain fp32.")] = False,
     device: Device = Device.AUTO,
     cache: CacheFolder = None,
@@ -38,11 +44,16 @@ def retrain(
     chosen: Any = preset.value if preset else "auto"
     settings = replace(original.settings, preset=chosen, precision="auto")
     machine = Machine.choose(device, cache, cache_gigabytes)
-    compared = retraining.retrain(current, original, state, out, settings, machine, exact)
+    compared = retraining.retrain(
+        current, original, state, out, settings, machine, exact, person_only
+    )
     if compared is None:
-        print("Too few images were held out from both models to compare them.")
+        print("The models were not compared: too few held-out images have a person's label.")
     else:
-        print(f"Mean per-class recall on {compared.images} images that neither model trained on")
+        print(
+            f"Mean per-class recall on {compared.images} images that a person labelled "
+            "and neither model trained on"
+        )
         print(f"{'classes':8}" + "".join(f"{part:>10}" for part in compared.recalls["new"]))
         for name, row in compared.recalls.items():
             cells = ("-" if recall is None else f"{recall:.1f}" for recall in row.values())
@@ -64,10 +75,17 @@ def switch(
     switch_model(state, ModelFolder.open(model), ModelFolder.open(to), device)
 
 
-def dataset(state: State, out: Annotated[Path, typer.Option(help="A new folder.")]) -> None:
-    """Write the reviewed images as class folders."""
+def dataset(
+    state: State,
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    person_only: PersonOnly = False,
+) -> None:
+    """Write the reviewed images as class folders, and labels.csv with who labelled each."""
     from sptnet.pipeline.retraining.dataset import write_dataset
 
-    examples = write_dataset(state, out)
-    classes = {example.label for example in examples}
-    log.info("Wrote %d images of %d classes to %s", len(examples), len(classes), out)
+    written = write_dataset(state, out, person_only)
+    by_person = sum(label.labelled_by == "person" for label in written)
+    log.info(
+        "Wrote %d classes to %s: %d images that a person labelled, and %d that the model labelled",
+        *(len({label.name for label in written}), out, by_person, len(written) - by_person),
+    )

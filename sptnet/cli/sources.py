@@ -1,26 +1,15 @@
-"""The options of the commands that read a data set."""
+"""Reading a data set, for the commands that train and score."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
+from sptnet.cli.options import AllowLinks, CameraFrom, MinConfidence
+from sptnet.cli.options import OptionalSceneGap as SceneGap
 
 if TYPE_CHECKING:
     from sptnet.training.sources import Source, SourceReader
 
-CameraFrom = Annotated[
-    str | None,
-    Option(metavar="RULE", help="The camera in a path: a folder's level (1, -1) or a pattern."),
-]
-SceneGap = Annotated[
-    float | None,
-    Option(metavar="SECONDS", min=0, help="A camera's frames so close are a scene. [default: 10]"),
-]
-MinConfidence = Annotated[float | None, Option(help="Drop a detector's boxes below this.")]
-AllowLinks = Annotated[
-    list[str] | None,
-    Option(metavar="PREFIX", help="Fetch a table's links below this prefix. Repeatable."),
-]
+__all__ = ["AllowLinks", "CameraFrom", "MinConfidence", "SceneGap", "source", "source_reader"]
 
 
 def source(text: str) -> Source:

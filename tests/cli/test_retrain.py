@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -25,6 +26,8 @@ def test_a_moved_project_is_retrained_with_todays_names_and_can_take_over(tmp_pa
     found = [row["label"] for name, row in labels(state).items() if name.startswith("class-6")]
     run("classes", "rename", max(found, key=found.count), "owl", "--state", state)
     run("classes", "rename", "class-0", "zero", "--state", state)
+    owls = [name for name, row in labels(state).items() if row["label"] == "owl"]
+    run("classes", "move", *owls[:5], "--to", "owl", "--state", state)
     before = labels(state)
 
     options = ("--preset", "fast", "--exact", "--cache", tmp_path / "cache")
@@ -33,6 +36,14 @@ def test_a_moved_project_is_retrained_with_todays_names_and_can_take_over(tmp_pa
     gathered = json.loads((out / "retraining.json").read_text())
     trained = {record["label"] for record in gathered["examples"]}
     assert trained == {"zero", "class-1", "class-2", "class-3", "owl", None}
+    givers = Counter(record["labelled_by"] for record in gathered["examples"])
+    assert givers["person"] == 100 + 5 and givers["model"] >= len(owls) - 5
+    assert f"105 images that a person labelled, {givers['model']} that the model" in done.stderr
+    held_out = zip(gathered["examples"], RunFolder.open(out / "run").held_out, strict=True)
+    compared = Counter(record["labelled_by"] for record, is_held_out in held_out if is_held_out)
+    assert compared["model"] and f"on {compared['person']} images" in done.stdout
+    line = refusal("retrain", model, "--state", state, "--out", out, "--person-only")
+    assert "begun without --person-only" in line
     assert gathered["priors"]["owl"] > gathered["priors"]["class-3"]
 
     # Moved again, the same command finds its run finished.
@@ -78,5 +89,6 @@ def test_a_run_on_boxes_is_retrained_with_the_names_given_since(tmp_path, known)
         replace(e, label=e.label or given.get(name)) for e, name in zip(listed, names, strict=True)
     ]
     assert stored and all(e.camera and e.scene.startswith("1-") and not e.box for e in stored)
-    assert "current" in done.stdout
+    # With no known class, every label is the current model's own answer.
+    assert ("current" if known else "not compared") in done.stdout
     run(*done.stdout.splitlines()[-1].split()[1:])

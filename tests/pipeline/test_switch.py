@@ -8,6 +8,7 @@ from commands import eventually, json_lines, labels, refusal, run
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sptnet.formats.datasets import list_examples
 from sptnet.formats.files import is_clutter
 from sptnet.pipeline.retraining.dataset import safe_name
 
@@ -121,13 +122,32 @@ def test_workers_are_replaced_one_at_a_time_and_back(model, kafka, start, tmp_pa
 def test_dataset_writes_the_reviewed_images(model, reviewed, tmp_path):
     run("dataset", "--state", reviewed, "--out", tmp_path / "set")
     assert [path.name for path in tmp_path.iterdir()] == ["set"]
-    folders = {folder.name: [*folder.iterdir()] for folder in (tmp_path / "set").iterdir()}
+    folders = {folder.name: [*folder.iterdir()] for folder in tmp_path.glob("set/*/")}
     foxes = folders.pop(safe_name("../fox"))
     assert folders.keys() <= {"zero", "class-2"}
     rows = labels(reviewed)
     expected = sorted(name[:6] for name, row in rows.items() if row["label"] == "../fox")
     assert sorted(path.name[:6] for path in foxes) == expected
     assert "already exists" in refusal("dataset", "--state", reviewed, "--out", tmp_path / "set")
+
+
+def test_dataset_says_who_gave_each_label_and_can_leave_out_the_models(reviewed, tmp_path):
+    state = shutil.copytree(reviewed, tmp_path / "state")
+    alone = ("dataset", "--state", state, "--out", tmp_path / "alone", "--person-only")
+    assert "no images that a person labelled" in refusal(*alone)
+    chosen = [name for name, row in labels(state).items() if row["label"] == "../fox"][:3]
+    run("classes", "move", *chosen, "--to", "../fox", "--state", state)
+    run("classes", "rename", "../fox", "_unlabeled", "--state", state)
+
+    log = run("dataset", "--state", state, "--out", tmp_path / "all").stderr
+    rows = [*csv.DictReader(io.StringIO((tmp_path / "all/labels.csv").read_text()))]
+    by_person = [row["path"] for row in rows if row["labelled_by"] == "person"]
+    assert sorted(path.split("/")[1][:6] for path in by_person) == [name[:6] for name in chosen]
+    assert f"3 images that a person labelled, and {len(rows) - 3} that the model" in log
+    run(*alone)
+    for source in ("alone", "alone/labels.csv"):
+        labelled = [each.path for each in list_examples(tmp_path / source) if each.label]
+        assert sorted(labelled) == sorted(tmp_path / "alone" / path for path in by_person)
 
 
 names = st.text("./\\%2EF a:\0é", min_size=1) | st.sampled_from(["CON", "x.tmp", "é" * 300])
