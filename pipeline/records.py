@@ -58,6 +58,13 @@ class Message:
     """Where the image is to be fetched. `data` is then the link without its credentials."""
 
 
+class Draw(NamedTuple):
+    """An image is offered for the audit because its random priority lies below `chance`."""
+
+    priority: float
+    chance: float
+
+
 @dataclass(frozen=True)
 class Observation:
     """A worker's answer for one image or box, with what the discoverer needs to give its own."""
@@ -67,6 +74,7 @@ class Observation:
     embedding: NDArray[np.float32] | None
     thumbnail: bytes | None = None
     frame: FrameThumbnail | None = None
+    draw: Draw | None = None
 
     @property
     def source(self) -> Source:
@@ -79,7 +87,9 @@ class Observation:
     def to_bytes(self) -> bytes:
         """Return a line of JSON, then the vector, a crop's frame, and the thumbnail."""
         vector = b"" if self.embedding is None else self.embedding.astype("<f4").tobytes()
-        fields: list[Any] = [self.result, pack_headers(self.headers), len(vector)]
+        # Inside the result, where a discoverer of release 0.1.0 ignores it.
+        result = {**self.result, "draw": self.draw} if self.draw else self.result
+        fields: list[Any] = [result, pack_headers(self.headers), len(vector)]
         if self.frame:
             fields += [len(self.frame.jpeg), self.frame.outline]
         pictures = [self.frame.jpeg if self.frame else b"", self.thumbnail or b""]
@@ -94,7 +104,8 @@ class Observation:
         if of_frame:
             length, outline = of_frame
             rest, frame = rest[length:], FrameThumbnail(rest[:length], Box(*outline))
-        return cls(result, unpack_headers(headers), embedding, rest or None, frame)
+        draw = Draw(*result.pop("draw")) if "draw" in result else None
+        return cls(result, unpack_headers(headers), embedding, rest or None, frame, draw)
 
 
 class Announcement(NamedTuple):

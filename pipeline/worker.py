@@ -18,8 +18,9 @@ from sptnet.inference.intake import EmbeddedImage, Intake
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.results import Answer, answer, context_fields, to_result
 
+from .audit.sampling import Sampler
 from .monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, worker_metrics
-from .records import Message, Observation
+from .records import Draw, Message, Observation
 from .settings import StreamSettings
 
 MAX_PENDING_BYTES = 2**27
@@ -62,6 +63,7 @@ class Worker:
         self._abandoned = False
         self._found_at: dict[int, float] | None = None
         self._answered: Counter[int] = Counter()
+        self._sampler = Sampler()
 
     @property
     def busy(self) -> bool:
@@ -118,8 +120,11 @@ class Worker:
             return []
         with STAGE_SECONDS.labels("assign").time():
             parts = [part for _, image in ready for part in image.parts]
-            answers = iter(answer(parts, self.catalog, self.model.id))
-        return [(message, self._observations(message, image, answers)) for message, image in ready]
+            answers = answer(parts, self.catalog, self.model.id)
+        places = [(sent.source, box) for sent, image in ready for box in range(len(image.parts))]
+        draws = self._sampler.draw(places)
+        drawn = ((given, draws.get(index)) for index, given in enumerate(answers))
+        return [(message, self._observations(message, image, drawn)) for message, image in ready]
 
     def stop_fetching(self) -> None:
         """Leave the first link that has not arrived unanswered, with all the messages after it."""
@@ -147,18 +152,17 @@ class Worker:
         return ready
 
     def _observations(
-        self, message: Message, image: EmbeddedImage, answers: Iterator[Answer]
+        self, message: Message, image: EmbeddedImage, answers: Iterator[tuple[Answer, Draw | None]]
     ) -> list[Observation]:
         headers = [header for header in message.headers if header[0] != _NOT_ECHOED]
         observations = []
         for box, part in zip(image.context.parts, image.parts, strict=True):
-            given, about = next(answers), context_fields(image.context, box)
+            (given, draw), about = next(answers), context_fields(image.context, box)
             self._count(given, image.context.camera)
             result = to_result(message.id, given, message.source.to_json(), about=about)
-            pictures = (
-                (part.thumbnail, part.frame) if self._needs_thumbnail(given) else (None, None)
-            )
-            observations.append(Observation(result, headers, part.embedding, *pictures))
+            is_shown = draw or self._needs_thumbnail(given)
+            pictures = (part.thumbnail, part.frame) if is_shown else (None, None)
+            observations.append(Observation(result, headers, part.embedding, *pictures, draw))
         return observations
 
     def _count(self, given: Answer, camera: str | None) -> None:

@@ -251,7 +251,12 @@ class ReviewService:
     def delete_thumbnails(self, image_ids: Sequence[str], keys: Sequence[int]) -> Deletion:
         with read_state(self._folder) as state:
             stored = set(state.samples.thumbnail_keys().tolist())
-            by_id = {name: stored.intersection(state.samples.keys_of(name)) for name in image_ids}
+            by_id = {
+                name: stored.intersection(state.samples.keys_of(name)).union(
+                    state.audit.picture_keys(name)
+                )
+                for name in image_ids
+            }
         with self._ranking:
             deleted = self._discoverer.delete_thumbnails(set(keys).union(*by_id.values()))
             self._gallery, self._last_deletion = None, time.time()

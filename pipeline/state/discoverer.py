@@ -6,7 +6,7 @@ Every change is one transaction that holds the state, the transport's position a
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +26,7 @@ from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Answer, answer_embeddings, no_class, to_result
 
+from ..audit.sampling import PICTURES_A_DAY
 from ..monitoring import class_mix
 from ..monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, discoverer_metrics
 from ..records import Announcement, Observation
@@ -146,6 +147,7 @@ class Discoverer:
                     self._store.announce("results", observation.result["id"], observation.result)
             doubted_through = self._store.get("doubted_through", 0)
             fresh: list[tuple[Entry, Observation, int]] = []
+            drawn: list[tuple[Entry, Observation]] = []
             for observation, own in zip(observations, self._answer(observations), strict=True):
                 said = ledger_class(observation.result)
                 place = observation.result["id"], observation.source, observation.box_key
@@ -159,11 +161,16 @@ class Discoverer:
                     entry = self._store.ledger.add(observation)
                     if own is not None:
                         fresh.append((entry, observation, _class_or_novel(own)))
+                        # A doubted answer's class id may mean another class in this state.
+                        if observation.draw and not doubted:
+                            drawn.append((entry, observation))
                 else:
                     own = None
                 verdict = own or self._recall(entry)
                 if doubted or not self._same(said, ledger_class(verdict)):
                     self._revise(entry, verdict)
+            if drawn and self.settings.stored_images:
+                self._store.audit.add(drawn, min(PICTURES_A_DAY, self.settings.stored_images))
             self._memory.capacity += overflow
             self._remember(fresh, one_in)
             self._memory.capacity -= overflow
@@ -194,11 +201,23 @@ class Discoverer:
         with self._changing():
             self._store.set(**values)
 
-    def delete_thumbnails(self, keys: Iterable[int]) -> int:
+    def reply(self, key: int, truth: int | None) -> bool:
+        """Store what a picture of the audit shows. Return False if it waits for no reply."""
+        with self._locked(), self._store.transaction():
+            return self._store.audit.reply(key, truth, self.catalog.version)
+
+    def withdraw_reply(self, key: int) -> bool:
+        with self._locked(), self._store.transaction():
+            return self._store.audit.withdraw(key)
+
+    def delete_thumbnails(self, keys: Collection[int]) -> int:
         """Erase thumbnails from the disk, and return how many there were."""
         with self._locked():
             with self._changing():
-                deleted = self._store.samples.remove_thumbnails(keys)
+                samples, audit = self._store.samples, self._store.audit
+                deleted = sum(bool(samples.thumbnail(key) or audit.picture(key)) for key in keys)
+                samples.remove_thumbnails(keys)
+                audit.remove_pictures(keys)
             self._store.truncate_log()
         return deleted
 
@@ -237,6 +256,7 @@ class Discoverer:
         chosen = {(i.name, i.id) for i in self.catalog.classes if i.known or i.reviewed}
         if gone := sorted(chosen - {(info.name, info.id) for info in edit.catalog.classes}):
             self._store.set(former_names=self._store.get("former_names", []) + gone)
+        self._store.audit.note_names(self.catalog, edit.catalog)
         self.catalog = edit.catalog
         self._store.save_catalog(self.model.id, edit.catalog, edit.events)
         for event in edit.events:

@@ -19,7 +19,10 @@ _CUT_VALUES = """
     UNION ALL SELECT 'decision ' || number FROM decisions WHERE NOT json_valid(ifnull(change, 0))
     UNION ALL SELECT 'the value of ' || name FROM meta WHERE NOT json_valid(value)
 """
-_CUT_FRAMES = " UNION ALL SELECT 'a stored frame' FROM frames WHERE substr(jpeg, -2) = x'0000'"
+_CUT_IN_VERSION_2 = """
+    UNION ALL SELECT 'a stored frame' FROM frames WHERE substr(jpeg, -2) = x'0000'
+    UNION ALL SELECT 'a picture of the audit' FROM audit_images WHERE substr(jpeg, -2) = x'0000'
+"""
 
 
 def new_state_id() -> str:
@@ -31,7 +34,7 @@ def verify(db: sqlite3.Connection, folder: Path) -> None:
     (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise state_folder.damaged(folder, verdict.splitlines()[-1])
-    if cut := db.execute(_CUT_VALUES + _CUT_FRAMES * schema.is_current(db)).fetchone():
+    if cut := db.execute(_CUT_VALUES + _CUT_IN_VERSION_2 * schema.is_current(db)).fetchone():
         raise state_folder.damaged(folder, cut[0])
     for (catalog,) in db.execute("SELECT catalog FROM catalogs"):
         try:

@@ -10,6 +10,7 @@ from sptnet.discovery.catalog import Catalog
 from sptnet.formats import state_folder
 
 from . import schema
+from .audit_table import AuditTable
 from .checkpoints import Checkpoints
 from .decision_log import DecisionLog
 from .file_table import FileTable
@@ -26,6 +27,7 @@ class StateReader:
         self.samples = SampleTable(connection)
         self.decisions = DecisionLog(connection)
         self.statistics = Statistics(connection)
+        self.audit = AuditTable(connection)
         self.files = FileTable(connection)
         self.checkpoints = Checkpoints(connection)
 

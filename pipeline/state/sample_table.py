@@ -132,13 +132,13 @@ class SampleTable:
     def thumbnail_keys(self) -> np.ndarray:
         return np.array([key for (key,) in self._db.execute("SELECT key FROM images")], np.int64)
 
-    def remove_thumbnails(self, keys: Iterable[int]) -> int:
-        """Delete thumbnails, and the frames that show them. Return how many there were."""
+    def remove_thumbnails(self, keys: Iterable[int]) -> None:
+        """Delete thumbnails, and the frames that show them."""
         rows = [*zip(keys)]
         self._db.executemany(
             "DELETE FROM frames WHERE digest = (SELECT frame FROM images WHERE key = ?)", rows
         )
-        return self._db.executemany("DELETE FROM images WHERE key = ?", rows).rowcount
+        self._db.executemany("DELETE FROM images WHERE key = ?", rows)
 
     def cap_thumbnails(self, per_class: int, total: int) -> None:
         self._db.execute(_SURPLUS_THUMBNAILS, {"per_class": per_class, "total": total})

@@ -107,7 +107,26 @@ _NEW_COLUMNS = [
     ("images", "frame", "BLOB", "NULL"),
     ("images", "outline", "TEXT", "NULL"),
 ]
-_NEW_TABLES = "CREATE TABLE frames (digest BLOB PRIMARY KEY, jpeg BLOB NOT NULL);"
+_NEW_TABLES = """
+CREATE TABLE frames (digest BLOB PRIMARY KEY, jpeg BLOB NOT NULL);
+CREATE TABLE audit (
+    key INTEGER PRIMARY KEY,  -- the ledger's, whose row may expire first
+    id TEXT NOT NULL,
+    seen REAL NOT NULL,
+    camera TEXT,
+    day INTEGER NOT NULL,
+    arrival_class INTEGER NOT NULL,
+    arrived_in INTEGER NOT NULL,
+    class_id INTEGER NOT NULL,
+    priority REAL NOT NULL,
+    chance REAL NOT NULL,  -- that such an arrival is in the sample now
+    truth INTEGER,
+    replied_in INTEGER,
+    asked REAL NOT NULL
+);
+CREATE TABLE audit_images (key INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
+CREATE TABLE named (class_id INTEGER PRIMARY KEY, version INTEGER NOT NULL);
+"""
 # Indexes, triggers and the conversion of rows, which only the state's writer needs.
 _CONVERSION = """
 CREATE UNIQUE INDEX ledger_by_source ON ledger (id, topic, partition, offset, timestamp, box);
@@ -115,6 +134,12 @@ CREATE INDEX images_by_frame ON images (frame) WHERE frame NOT NULL;
 CREATE TRIGGER drop_frame AFTER DELETE ON images WHEN old.frame NOT NULL BEGIN
     DELETE FROM frames
     WHERE digest = old.frame AND NOT EXISTS (SELECT 1 FROM images WHERE frame = old.frame);
+END;
+CREATE TRIGGER drop_audit_image AFTER DELETE ON audit BEGIN
+    DELETE FROM audit_images WHERE key = old.key;
+END;
+CREATE TRIGGER revise_audit AFTER UPDATE OF class_id ON ledger WHEN new.class_id NOT NULL BEGIN
+    UPDATE audit SET class_id = new.class_id WHERE key = new.key;
 END;
 ALTER TABLE files RENAME TO old_files;
 CREATE TABLE files (

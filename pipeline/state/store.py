@@ -69,7 +69,9 @@ class Store(StateReader):
         """Replace the catalog and all vectors by those of another model, in one transaction."""
         with self.transaction():
             self.samples.replace_all(samples)
-            self.save_catalog(model.id, catalog, class_events(self.load_catalog(), catalog))
+            before = self.load_catalog()
+            self.audit.note_names(before, catalog)
+            self.save_catalog(model.id, catalog, class_events(before, catalog))
             lineage = asdict(self.lineage.followed_by(model.id, catalog.version))
             self.set(lineage=lineage, model=model.id, model_path=str(model.path.resolve()))
 

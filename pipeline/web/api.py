@@ -10,6 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from sptnet.formats.errors import UserError
 
+from ..audit.report import Report
+from ..audit.service import AuditService, Choice, Question
+from ..audit.verdicts import Labels
 from ..review import decisions, undo, uploads
 from ..review.errors import NotFoundError
 from ..review.names import clean_name
@@ -39,6 +42,10 @@ async def _review(request: Request) -> ReviewService:
     return request.app.state.review
 
 
+async def _audit(request: Request) -> AuditService:
+    return request.app.state.audit
+
+
 async def _upload(request: Request) -> bytes:
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise UserError("Send the image itself as the body, as curl --data-binary @FILE does.")
@@ -46,6 +53,7 @@ async def _upload(request: Request) -> bytes:
 
 
 Review = Annotated[ReviewService, Depends(_review)]
+Audit = Annotated[AuditService, Depends(_audit)]
 Upload = Annotated[bytes, Depends(_upload)]
 Limit = Annotated[int, Query(ge=1, le=MAX_SELECTION)]
 Offset = Annotated[int, Query(ge=0, le=2**53)]
@@ -322,6 +330,44 @@ def similar_to_held(review: Review, key: Number, limit: Limit = 24) -> Lookup:
     found, frame = _lookup(review, embedding, limit), review.frame(key) if image.box else None
     found.image, found.outline = image, frame.outline.to_json() if frame else None
     return found
+
+
+@router.get("/audit")
+def audit_report(
+    audit: Audit,
+    labels: Labels = "current",
+    days: Annotated[float | None, Query(gt=0)] = None,
+) -> Report:
+    """Estimate how right the labels are, or were on arrival, over all or the latest `days`."""
+    return audit.report(labels, days)
+
+
+@router.get("/audit/question")
+def audit_question(audit: Audit) -> Question:
+    """Give the next picture to reply on. The estimates hold only if replies keep to this order."""
+    return audit.question()
+
+
+@router.get("/audit/choices")
+def audit_choices(audit: Audit, search: str = "", limit: Limit = 24) -> list[Choice]:
+    return audit.choices(search, limit)
+
+
+@router.get("/audit/{key}/picture", **_JPEG)
+def audit_picture(audit: Audit, key: Number) -> Response:
+    return _jpeg(audit.picture(key))
+
+
+@router.post("/audit/{key}/reply")
+def audit_reply(audit: Audit, key: Number, body: bodies.Reply) -> Question:
+    """Say what a picture shows, and get the next question. No label changes."""
+    return audit.reply(key, body.truth)
+
+
+@router.post("/audit/{key}/withdraw")
+def withdraw_reply(audit: Audit, key: Number) -> Question:
+    """Take a reply back, and get its question again."""
+    return audit.withdraw(key)
 
 
 @router.get("/decisions")

@@ -1,6 +1,6 @@
 """The JSON that the API accepts. An unknown field is a mistake, and is refused."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Base64Bytes, BaseModel, Field
 
@@ -76,6 +76,11 @@ class Teach(Decide):
     images: list[Lesson] = Field([], max_length=MAX_SELECTION)
     uploads: list[str] = Field([], max_length=MAX_SELECTION)
     """Tickets from /api/uploads."""
+
+
+class Reply(Body):
+    truth: Annotated[Number, Field(strict=True)] | Literal["new", "unclear"]
+    """The id of a named class, "new" for none of them, or "unclear" if one cannot tell."""
 
 
 class Undo(Body):

@@ -1,0 +1,1 @@
+"""Measuring accuracy, from a person's replies on a random sample of arrivals."""
