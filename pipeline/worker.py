@@ -27,6 +27,8 @@ MAX_PENDING_BYTES = 2**27
 MIN_THUMBNAIL_SIZE = 224
 # A flood of one new class must stay visible after re-discovery has given it an id.
 CLASS_IS_NEW_FOR_SECONDS = 1800
+# In a slow stream, that time passes before enough of its images have come to raise an alert.
+CLASS_IS_NEW_FOR_IMAGES = 50
 _FIRST_THUMBNAILS_OF_A_CLASS = 50
 _LATER_THUMBNAILS_ONE_IN = 10
 _SURE = 0.9
@@ -181,7 +183,8 @@ class Worker:
         if class_id is None or self._found_at is None:
             return False
         info, age = self.catalog.info(class_id), time.monotonic() - self._found_at[class_id]
-        return age < CLASS_IS_NEW_FOR_SECONDS and not (info.reviewed or info.dismissed)
+        is_rare = age < math.inf and self._answered[class_id] <= CLASS_IS_NEW_FOR_IMAGES
+        return (age < CLASS_IS_NEW_FOR_SECONDS or is_rare) and not (info.reviewed or info.dismissed)
 
     def _needs_thumbnail(self, given: Answer) -> bool:
         """A reviewer needs every doubtful image, and only a sample of the others."""
