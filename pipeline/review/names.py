@@ -42,6 +42,39 @@ def name_key(name: str) -> str:
     return _JOINERS.sub("", label_letters(tidy_label(name)))
 
 
+class ClassFinder:
+    """Finds the class that a name in a file means, though it may since have been renamed or merged.
+
+    `former` are names that people gave and took away, each with its class's id, oldest first.
+    """
+
+    def __init__(self, catalog: Catalog, former: Iterable[tuple[str, int]]) -> None:
+        self._catalog = catalog
+        pairs = [(automatic_name(old), old) for old in (*catalog.aliases, *catalog.ids.tolist())]
+        pairs += [*former, *((info.name, info.id) for info in catalog.classes)]
+        pairs = [(name, old) for name, old in pairs if catalog.resolve(old) != NOVEL]
+        self._by_key = {name_key(name): class_id for name, class_id in pairs}
+        self._by_name: dict[str | None, int | None] = {None: NOVEL}
+        self._by_name |= {info.name: info.id for info in catalog.classes}
+
+    def find(self, name: str | None) -> int | None:
+        """Return the live class, NOVEL for no name, or None if no class has had this name."""
+        class_id = self._holder(name)
+        return None if class_id is None else self._catalog.resolve(class_id)
+
+    def renamed(self, name: str) -> str | None:
+        """Return the present name of the class that has had this one, unless it was merged."""
+        class_id = self._holder(name)
+        if class_id is None or class_id in self._catalog.aliases:
+            return None
+        return self._catalog.info(class_id).name
+
+    def _holder(self, name: str | None) -> int | None:
+        if name is not None and name not in self._by_name:
+            self._by_name[name] = self._by_key.get(name_key(name))
+        return self._by_name[name]
+
+
 def require_free(
     name: str, others: Iterable[str], key: Callable[[str], str] = label_letters
 ) -> None:

@@ -18,6 +18,7 @@ from ..state.edits import Edit, Snapshot
 from ..state.reader import read_state
 from .beliefs import Beliefs, require_true
 from .class_list import ClassList
+from .corrections import Correction, Outcome, check
 from .edit import CatalogEdit
 from .errors import NotFoundError
 from .gallery import Gallery
@@ -79,6 +80,11 @@ class ReviewService:
             decision = self._discoverer.edit(build)
         assert decision
         return decision
+
+    def check_corrections(self, corrections: Sequence[Correction]) -> list[Outcome]:
+        held = set(self._current().samples.keys.tolist())
+        with read_state(self._folder) as state:
+            return check(state, held, corrections)
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
         with read_state(self._folder) as state:

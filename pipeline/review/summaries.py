@@ -9,11 +9,14 @@ def plural(count: int, noun: str = "image") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(f"“{name}”" for name in names[:_MOST_NAMED]) + more
+
+
 def side_effects(followers: int, emptied: Sequence[str]) -> str:
     """Return the clauses for what a decision did beyond what was asked."""
     text = f"; {plural(followers, 'look-alike')} followed" if followers else ""
     if emptied:
-        names = ", ".join(f"“{name}”" for name in emptied[:_MOST_NAMED])
-        more = f" and {len(emptied) - _MOST_NAMED} more" if len(emptied) > _MOST_NAMED else ""
-        text += f"; {names}{more} ended"
+        text += f"; {listed(emptied)} ended"
     return text

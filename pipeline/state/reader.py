@@ -13,6 +13,7 @@ from . import schema
 from .audit_table import AuditTable
 from .checkpoints import Checkpoints
 from .decision_log import DecisionLog
+from .file_paths import FilePaths
 from .file_table import FileTable
 from .ledger import Ledger
 from .lineage import Lineage
@@ -34,6 +35,10 @@ class StateReader:
     @property
     def lineage(self) -> Lineage:
         return Lineage(**self.get("lineage", {"models": [self.get("model")], "since": {}}))
+
+    def file_paths(self) -> FilePaths:
+        """Index the streamed files by id. Call it once."""
+        return FilePaths(self._db)
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return a value of the `meta` table."""

@@ -54,11 +54,13 @@ def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
     # A worker loads no FAISS.
     from ..audit.service import AuditService
     from ..review.service import ReviewService
+    from . import corrections
     from .api import router
 
     app.state.review = ReviewService(discoverer, live)
     app.state.audit = AuditService(discoverer)
     app.include_router(router)
+    app.include_router(corrections.router)
     app.add_exception_handler(UserError, _explain)
     app.add_exception_handler(ClientDisconnect, _explain)
     app.add_exception_handler(RequestValidationError, _explain_invalid)

@@ -12,6 +12,7 @@ from sptnet.cli.demo import demo
 from sptnet.cli.evaluate import evaluate, split
 from sptnet.cli.export import export
 from sptnet.cli.gpu_check import gpu_check
+from sptnet.cli.handoff import export_labels, import_labels
 from sptnet.cli.predict import predict
 from sptnet.cli.retrain import dataset, retrain, switch
 from sptnet.cli.review import review
@@ -23,6 +24,7 @@ from sptnet.formats.errors import UserError
 _EXTRA_OF_MODULE = dict.fromkeys(("faiss", "onnxruntime"), "cpu") | dict.fromkeys(
     ("filelock", "jinja2", "onnx", "onnxscript", "sklearn", "timm", "torch", "torchvision"), "train"
 )
+_EXTRA_OF_MODULE["pyarrow"] = "parquet"
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -45,6 +47,8 @@ app.command()(retrain)
 app.command()(switch)
 app.command()(dataset)
 app.command()(labels)
+app.command()(export_labels)
+app.command()(import_labels)
 app.command()(backup)
 app.command()(bench)
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -32,8 +32,10 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(
-    subject: Annotated[Path, Argument(metavar="RUN_OR_MODEL", help="A run or a model folder.")],
-    truth: Annotated[str, Argument(help="Labelled images, as `train` takes them. See `split`.")],
+    subject: Annotated[Path, Argument(metavar="FOLDER", help="A run, a model or a state.")],
+    truth: Annotated[
+        str, Argument(help="Labelled images, as `train` takes them. A state's need only their ids.")
+    ],
     stage: Annotated[str | None, Option(help="A run's stage. [default: its best]")] = None,
     camera_from: CameraFrom = None,
     scene_gap: SceneGap = None,
@@ -43,7 +45,14 @@ def evaluate(
     cache: CacheFolder = None,
     cache_gigabytes: CacheGigabytes = 5,
 ) -> None:
-    """Score a run or a model on images of known and new classes. Prints JSON."""
+    """Score a run or a model on labelled images, or a state against true labels. Prints JSON."""
+    from sptnet.formats.state_folder import DATABASE
+
+    if (subject / DATABASE).is_file():
+        if stage:
+            raise UserError(f"{subject} is a state, which has no stages. Leave out --stage.")
+        return _print(_score_state(subject, Path(truth)))
+
     import numpy as np
 
     from sptnet.discovery.samples import Samples
@@ -80,7 +89,29 @@ def evaluate(
     rows = sorted(found)
     embeddings = np.stack([found[row] for row in rows])
     scores = evaluation.evaluate(catalog, samples, embeddings, [examples[row] for row in rows])
-    result = {"stage": stage, "unreadable": len(examples) - len(found), **scores}
+    _print({"stage": stage, "unreadable": len(examples) - len(found), **scores})
+
+
+def _score_state(state: Path, truth: Path) -> dict[str, Any]:
+    import numpy as np
+
+    from sptnet.pipeline.handoff.rows import LabelRows
+    from sptnet.pipeline.handoff.truth import pair
+    from sptnet.pipeline.state.reader import read_state
+    from sptnet.training.evaluation import measure
+
+    with read_state(state) as reader:
+        rows = LabelRows(reader)
+        pairs = pair(rows, truth)
+    known = {info.name for info in rows.catalog.classes if info.known}
+    scores = measure(pairs.truth, pairs.answers, known, np.array(pairs.novelty))
+    same = sum(true == said for true, said in zip(pairs.truth, pairs.answers, strict=True))
+    counted = ("labelled_by_person", "not_in_state", "rejected", "empty", "unmatched_boxes")
+    counts = {name: pairs.counts[name] for name in counted}
+    return scores | {"same_name": 100 * same / len(pairs.truth)} | counts
+
+
+def _print(result: dict[str, Any]) -> None:
     rounded = json.loads(json.dumps(result), parse_float=lambda text: round(float(text), 1))
     print(json.dumps(rounded, indent=2))
 

@@ -1,0 +1,1 @@
+"""Handing a state's labels to other tools, and taking their corrections back."""
