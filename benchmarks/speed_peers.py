@@ -94,7 +94,8 @@ class Peers:
     @cached_property
     def _onnx(self):
         if not (path := self._folder / "fp32.onnx").exists():
-            torch.onnx.export(self._vit, (self._example,), path, input_names=[INPUT], dynamo=False)
+            options = {"input_names": [INPUT], "external_data": False, "verbose": False}
+            torch.onnx.export(self._vit, (self._example,), path, **options)
         return path
 
     @cached_property
@@ -110,8 +111,8 @@ class Peers:
         import openvino
 
         if not (path := self._folder / "fp32.xml").exists():
-            shape = list(self._example.shape)
-            model = openvino.convert_model(self._vit, example_input=self._example, input=shape)
+            program = torch.export.export(self._vit, (self._example,))
+            model = openvino.convert_model(program, input=list(self._example.shape))
             openvino.save_model(model, path, compress_to_fp16=False)
         return path
 
