@@ -62,7 +62,8 @@ def answered_images(rows: LabelRows) -> Iterator[Image]:
 
 
 def _relative_boxes(path: str, rows: list[Row]) -> list[list[float]] | None:
-    boxes = [row.box for row in rows if row.box]
+    if not (boxes := [row.box for row in rows if row.box]):
+        return []
     if (size := (1, 1) if all(box.relative for box in boxes) else picture_size(path)) is None:
         return None
     shares = (

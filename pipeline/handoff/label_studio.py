@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import chain, count, islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -23,8 +23,7 @@ _FILE_BYTES = 50 * 10**6
 
 def write(rows: LabelRows, folder: Path, document_root: Path) -> int:
     """Write tasks-N.json and config.xml. Local files are served from below `document_root`."""
-    names, root = class_names(rows), PurePosixPath(document_root.resolve().as_posix())
-    version = "{model}-{catalog_version}".format_map(rows.about)
+    names, root = class_names(rows), document_root.resolve().as_posix().rstrip("/") + "/"
     images, controls, written = answered_images(rows), set[str](), 0
     for number in count(1):
         if not (first := [*islice(images, 1)]):
@@ -32,7 +31,7 @@ def write(rows: LabelRows, folder: Path, document_root: Path) -> int:
         with (folder / f"tasks-{number}.json").open("w") as file:
             size = 0
             for image in chain(first, images):
-                task = json.dumps(_task(image, root, version))
+                task = json.dumps(_task(image, root))
                 size += file.write((",\n" if size else "[") + task)
                 controls.add(_BOXES if image.boxes else _WHOLE)
                 written += len(image.rows)
@@ -72,7 +71,7 @@ def _corrections(task: dict[str, Any]) -> Iterator[Correction | None]:
             yield Correction(int(key), data["image_id"], given, exported[key])
 
 
-def _task(image: Image, root: PurePosixPath, version: str) -> dict[str, Any]:
+def _task(image: Image, root: str) -> dict[str, Any]:
     first = image.rows[0]
     results = [
         _result(_BOXES, "rectanglelabels", row.label, row.key, x=x, y=y, width=w, height=h)
@@ -92,7 +91,8 @@ def _task(image: Image, root: PurePosixPath, version: str) -> dict[str, Any]:
         "exported_labels": json.dumps({row.key: row.label for row in image.rows}),
     }
     score = min(row.confidence or 0 for row in image.rows)
-    prediction = {"model_version": version, "score": score, "result": results}
+    # A project shows the predictions of one version only, so all exports have the same.
+    prediction = {"model_version": "sptnet", "score": score, "result": results}
     return {"data": data, "predictions": [prediction]}
 
 
@@ -102,12 +102,12 @@ def _result(control: str, kind: str, label: str | None, key: int, **box: float) 
     return names | {"value": {kind: [label or NO_CLASS], **box}}
 
 
-def _url(path: str, root: PurePosixPath) -> str:
+def _url(path: str, root: str) -> str:
     if is_url(path):
         return path
-    if not (file := PurePosixPath(path)).is_relative_to(root):
+    if not path.startswith(root):
         raise UserError(f"{path} does not lie below the --document-root, {root}.")
-    return f"/data/local-files/?d={quote(str(file.relative_to(root)))}"
+    return f"/data/local-files/?d={quote(path.removeprefix(root))}"
 
 
 def _config(names: list[str], controls: set[str]) -> str:

@@ -1,7 +1,6 @@
 """A state's labels with each image's path and embedding, one row at a time."""
 
 from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -99,7 +98,7 @@ class LabelRows:
         if is_url(image_id):
             return image_id
         # An id comes from whoever sent the image, and must not name a file outside the folder.
-        if self._images is None or ".." in PurePosixPath(image_id).parts:
+        if self._images is None or ".." in image_id.replace("\\", "/").split("/"):
             return None
         root = self._images.rstrip("/")
         if image_id.startswith("/"):

@@ -6,14 +6,15 @@ from typing import Any
 
 from sptnet.discovery.catalog import Catalog
 from sptnet.formats import context
-from sptnet.formats.boxes import parse_box
 from sptnet.inference.results import Labeller, Status
 
-from .ledger import Entry
+from .ledger import Entry, box_of_key
 from .reader import StateReader, read_state
 
 _ANSWER = ("id", "label", "status", "class_id", "confidence", "novelty", "revision", "reason")
 COLUMNS = (*_ANSWER, *context.COLUMNS, "labelled_by")
+_BEFORE_BOX = COLUMNS[: COLUMNS.index("xmin")]
+_NO_BOX = (None,) * 4
 
 type Description = tuple[Status, str | None, int | None]
 
@@ -32,21 +33,29 @@ def described_entries(
 
 def current_labels(state: Path, every_source: bool = False) -> Iterator[dict[str, Any]]:
     """Yield the label of each image or box, as of one moment of a running stream."""
+    for entry, cells, labeller in _answers(state, every_source):
+        box = box_of_key(entry.box)
+        yield dict(
+            zip(_BEFORE_BOX, cells, strict=True),
+            box=None if box is None else box.to_json(),
+            labelled_by=labeller,
+            source=entry.source.to_json(),
+        )
+
+
+def label_table(state: Path, every_source: bool = False) -> Iterator[tuple[object, ...]]:
+    """Yield the same labels as cells under `COLUMNS`."""
+    for entry, cells, labeller in _answers(state, every_source):
+        corners = (*(box_of_key(entry.box) or ()), *_NO_BOX)[:4] if entry.box else _NO_BOX
+        yield (*cells, *corners, labeller)
+
+
+def _answers(
+    state: Path, every_source: bool
+) -> Iterator[tuple[Entry, tuple[object, ...], Labeller | None]]:
     with read_state(state) as reader:
         entries = described_entries(reader, reader.load_catalog(), every_source)
         for entry, (status, label, class_id), labeller in entries:
-            values = (entry.id, label, status, class_id, entry.confidence, entry.novelty)
-            yield {
-                **dict(zip(_ANSWER, (*values, entry.revision, entry.reason), strict=True)),
-                **dict.fromkeys(("camera", "scene", "time", "box")),
-                **entry.about,
-                "labelled_by": labeller,
-                "source": entry.source.to_json(),
-            }
-
-
-def to_cells(row: dict[str, Any]) -> list[object]:
-    """Return a label's cells under `COLUMNS`."""
-    box = None if row["box"] is None else parse_box(row["box"])
-    about = context.to_cells(row["camera"], row["scene"], row["time"], box)
-    return [*(row[name] for name in _ANSWER), *about, row["labelled_by"]]
+            answer = entry.id, label, status, class_id, entry.confidence, entry.novelty
+            rest = entry.revision, entry.reason, entry.camera, entry.scene, entry.time
+            yield entry, answer + rest, labeller

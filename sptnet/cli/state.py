@@ -2,9 +2,10 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,15 +23,15 @@ def labels(
 ) -> None:
     """Print the current label of every image or box, as CSV."""
     from sptnet.formats.tables import write_csv
-    from sptnet.pipeline.state.labels import COLUMNS, current_labels, to_cells
+    from sptnet.pipeline.state.labels import COLUMNS, current_labels, label_table
 
-    found = current_labels(state, every_source)
+    found: Iterator[Any] = (current_labels if as_json else label_table)(state, every_source)
     rows = chain([*islice(found, 1)], found)  # A state that cannot be read gets no CSV header.
-    if as_json:
-        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
-        return
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
-        write_csv(out, COLUMNS, map(to_cells, rows))
+        if as_json:
+            out.writelines(json.dumps(row) + "\n" for row in rows)
+        else:
+            write_csv(out, COLUMNS, rows)
 
 
 def backup(
