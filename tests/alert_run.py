@@ -30,11 +30,14 @@ ALERTMANAGER = ("prometheus-alertmanager", "alertmanager")
 
 
 class LocalStack(ExitStack):
-    """Only addresses and paths differ from Compose's, and durations shrink by `speed`."""
+    """Only addresses and paths differ from Compose's, and durations shrink by `speed`.
 
-    def __init__(self, folder, model, stream, speed=1):
+    `durations` gives the seconds for single ones, such as {"12h": 5}.
+    """
+
+    def __init__(self, folder, model, stream, speed=1, durations=None):
         super().__init__()
-        self.speed = speed
+        self.speed, self._durations = speed, durations or {}
         self._folder, self._stream = folder, stream
         self._paths = {"/model": model, "/data/state": folder / "state"}
 
@@ -77,10 +80,10 @@ class LocalStack(ExitStack):
 
     def scaled(self, text):
         def shrink(match):
-            seconds = int(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2]]
-            return f"{round(1000 * seconds / self.speed)}ms"
+            seconds = int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+            return f"{round(1000 * self._durations.get(match[0], seconds / self.speed))}ms"
 
-        return text if self.speed == 1 else re.sub(r"\b(\d+)([smh])\b", shrink, text)
+        return text if self.speed == 1 else re.sub(r"\b(\d+)([smhd])\b", shrink, text)
 
     def _start(self, name, replica="", **variables):
         def local(word):

@@ -2,7 +2,7 @@
 # Each case asks whether its alert had fired at all by some time, so none can fire unnoticed.
 rule_files: [rules.yml]
 evaluation_interval: 20s
-group_eval_order: [sptnet-classes, sptnet-service]
+group_eval_order: [sptnet-days, sptnet-classes, sptnet-quality, sptnet-service]
 
 tests:
   - name: a burst after a long calm, too small on either worker alone
@@ -470,3 +470,68 @@ tests:
       - expr: group(max_over_time(ALERTS{alertname="RediscoveryFailing", alertstate="firing"}[1d]))
         eval_time: 20m
         exp_samples: []
+
+  - name: one camera's pictures change, and another's only for a moment
+    interval: 30s
+    input_series:
+      - series: 'sptnet_drift_ratio{job="sptnet", camera="gate"}'
+        values: 0.02x10 0.3x10
+      - series: 'sptnet_drift_ratio{job="sptnet", camera="yard"}'
+        values: 0.02x4 0.3 0.02x15
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="PicturesChanged", alertstate="firing"}[1d]))
+        eval_time: 5m
+        exp_samples: []
+      - expr: group by (camera) (max_over_time(ALERTS{alertname="PicturesChanged", alertstate="firing"}[1d]))
+        eval_time: 8m
+        exp_samples: [{labels: '{camera="gate"}', value: 1}]
+
+  - name: a few wrong replies, and then enough of them at one camera
+    interval: 1m
+    input_series:
+      - series: 'sptnet_audit_accuracy_ratio{job="sptnet", period="recent", bound="high"}'
+        values: 1 0.9x5
+      - series: 'sptnet_audit_accuracy_ratio{job="sptnet", period="recent", bound="estimate"}'
+        values: 0 0.5x5
+      - series: 'sptnet_audit_accuracy_ratio{job="sptnet", period="recent", bound="high", camera="gate"}'
+        values: 1 0.9 0.8 0.6x3
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="AccuracyLow", alertstate="firing"}[1d]))
+        eval_time: 2m
+        exp_samples: []
+      - expr: group by (camera) (max_over_time(ALERTS{alertname="AccuracyLow", alertstate="firing"}[1d]))
+        eval_time: 4m
+        exp_samples: [{labels: '{camera="gate"}', value: 1}]
+
+  - name: accuracy falls by more than chance
+    interval: 1m
+    input_series:
+      - series: 'sptnet_audit_accuracy_ratio{job="sptnet", period="earlier", bound="low"}'
+        values: 0.88x5
+      - series: 'sptnet_audit_accuracy_ratio{job="sptnet", period="recent", bound="high"}'
+        values: 0.95 0.9 0.9 0.8x3
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="AccuracyDropped", alertstate="firing"}[1d]))
+        eval_time: 2m
+        exp_samples: []
+      - expr: group(max_over_time(ALERTS{alertname="AccuracyDropped", alertstate="firing"}[1d]))
+        eval_time: 4m
+        exp_samples: [{value: 1}]
+      - expr: group(max_over_time(ALERTS{alertname="AccuracyLow", alertstate="firing"}[1d]))
+        eval_time: 4m
+        exp_samples: []
+
+  - name: most new things pass as known
+    interval: 1m
+    input_series:
+      - series: 'sptnet_audit_new_passed_as_known_ratio{job="sptnet", bound="low"}'
+        values: 0 0.2 0.4 0.6x3
+      - series: 'sptnet_audit_new_passed_as_known_ratio{job="sptnet", bound="high"}'
+        values: 1x5
+    promql_expr_test:
+      - expr: group(max_over_time(ALERTS{alertname="NewThingsPassAsKnown", alertstate="firing"}[1d]))
+        eval_time: 2m
+        exp_samples: []
+      - expr: group(max_over_time(ALERTS{alertname="NewThingsPassAsKnown", alertstate="firing"}[1d]))
+        eval_time: 4m
+        exp_samples: [{value: 1}]

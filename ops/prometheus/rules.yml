@@ -1,8 +1,54 @@
 # docs/alerts.md explains each alert, and what to do about it.
 groups:
+  # Windows for once-a-day and slow streams. They read days of samples, so they run less often.
+  # Half a day holds today's batch and not yesterday's. All fit in Prometheus's default 15 days.
+  - name: sptnet-days
+    interval: 2m
+    rules:
+      - record: sptnet:images:recent
+        labels: {window: batch}
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[12h]))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[12h]))
+      - record: sptnet:novel_class_images:recent
+        labels: {window: batch}
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[12h]))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[12h]))
+      - record: sptnet:images:baseline
+        labels: {window: batch}
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[7d] offset 12h))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[7d] offset 12h))
+      - record: sptnet:novel_class_images:baseline
+        labels: {window: batch}
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[7d] offset 12h))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[7d] offset 12h))
+      - record: sptnet:images:recent
+        labels: {window: slow}
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[3d]))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[3d]))
+      - record: sptnet:novel_class_images:recent
+        labels: {window: slow}
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[3d]))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[3d]))
+      - record: sptnet:images:baseline
+        labels: {window: slow}
+        expr: |
+          sum by (job) (increase(sptnet_images_total{status!~"rejected|empty"}[11d] offset 3d))
+          or sum by (job, camera) (increase(sptnet_camera_images_total[11d] offset 3d))
+      - record: sptnet:novel_class_images:baseline
+        labels: {window: slow}
+        expr: |
+          sum by (job) (increase(sptnet_novel_class_images_total[11d] offset 3d))
+          or sum by (job, camera) (increase(sptnet_camera_novel_class_images_total[11d] offset 3d))
+
   - name: sptnet-classes
     rules:
-      # The short window sees a sharp burst at once. The long one gathers enough of a slow stream.
+      # The short window sees a sharp burst at once. The long one gathers enough of a smaller one.
       # Each is compared with the hour before it, or with as much of that hour as there is.
       # Every series exists for the whole stream, and with a `camera` label for each camera.
       - record: sptnet:images:recent
@@ -55,12 +101,26 @@ groups:
           (sptnet:novel_class_images:recent + sptnet:novel_class_images:baseline)
           / (sptnet:images:recent + sptnet:images:baseline > 0)
 
+      # A longer window counts only where the shorter one has too few images. Elsewhere, it would
+      # keep the alert up for days after a burst.
+      - record: sptnet:novel_class_images:enough
+        expr: |
+          sptnet:novel_class_images:recent{window=~"short|long"} >= 20
+          or (
+            sptnet:novel_class_images:recent{window="batch"} >= 10
+            and ignoring (window) min_over_time(sptnet:images:recent{window="long"}[12h]) < 50
+          )
+          or (
+            sptnet:novel_class_images:recent{window="slow"} >= 10
+            and ignoring (window) max_over_time(sptnet:images:recent{window="batch"}[1d]) < 50
+          )
+
       # Enough images on both sides, 5 points more, twice the odds, and 4 standard errors.
       - alert: NovelClassRateSpike
         expr: |
           max by (job, camera) (
             sptnet:novel_share:recent
-            and sptnet:novel_class_images:recent >= 20
+            and sptnet:novel_class_images:enough
             and sptnet:images:baseline >= 50
             and sptnet:novel_share:recent - sptnet:novel_share:baseline >= 0.05
             and sptnet:novel_share:recent * (1 - sptnet:novel_share:baseline)
@@ -104,6 +164,47 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the latest images have moved to other classes.'
           runbook: docs/alerts.md#classmixshifted
+
+  - name: sptnet-quality
+    rules:
+      - alert: PicturesChanged
+        expr: max by (job, camera) (sptnet_drift_ratio) > 0.1
+        for: 1m
+        # A fast stream's memory soon holds only changed pictures, and the figure falls again.
+        keep_firing_for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The latest pictures{{ with $labels.camera }} from {{ . }}{{ end }} differ from earlier ones
+            in a way that their classes do not explain.
+          runbook: docs/alerts.md#pictureschanged
+
+      # These compare the bounds of 95% intervals, so a few replies raise none of them.
+      - alert: AccuracyLow
+        expr: |
+          max by (job, camera) (sptnet_audit_accuracy_ratio{period="recent", bound="high"}) < 0.7
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            At most {{ $value | humanizePercentage }} of the audited
+            images{{ with $labels.camera }} from {{ . }}{{ end }} were labelled right on arrival.
+          runbook: docs/alerts.md#accuracylow
+
+      - alert: AccuracyDropped
+        expr: |
+          max by (job) (sptnet_audit_accuracy_ratio{period="recent", bound="high", camera=""})
+          < max by (job) (sptnet_audit_accuracy_ratio{period="earlier", bound="low"})
+        labels: {severity: warning}
+        annotations:
+          summary: 'Accuracy on arrival has fallen to at most {{ $value | humanizePercentage }}.'
+          runbook: docs/alerts.md#accuracydropped
+
+      - alert: NewThingsPassAsKnown
+        expr: max by (job) (sptnet_audit_new_passed_as_known_ratio{bound="low"}) > 0.5
+        labels: {severity: warning}
+        annotations:
+          summary: 'At least {{ $value | humanizePercentage }} of new things got the name of another class.'
+          runbook: docs/alerts.md#newthingspassasknown
 
   - name: sptnet-service
     rules:

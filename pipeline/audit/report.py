@@ -12,8 +12,6 @@ from sptnet.discovery.catalog import NOVEL, Catalog
 from .intervals import Share, share
 from .verdicts import Verdicts
 
-# Enough for an interval of about 10 points either way.
-RECENT_REPLIES = 100
 MAX_GROUPS = 200
 _MAX_STEPS = 30
 _HOUR, _DAY, _WEEK = 3600, 86400, 604800
@@ -35,9 +33,6 @@ class Report(BaseModel, use_attribute_docstrings=True):
     """Replies that could not tell."""
     new_passed_as_known: Share
     """Of the things that had no named class on arrival, those that got another's name."""
-    recent: Share
-    """The accuracy on the latest 100 arrivals that have a reply."""
-    earlier: Share
     by_class: list[Group]
     """By what the pictures show: recall. Each list has the 200 groups with most replies."""
     by_label: list[Group]
@@ -64,8 +59,6 @@ def report(verdicts: Verdicts, catalog: Catalog) -> Report:
         accuracy=accuracy(slice(None)),
         unclear=int((~verdicts.told).sum()),
         new_passed_as_known=share(verdicts.passed[verdicts.new], verdicts.chances[verdicts.new]),
-        recent=accuracy(slice(-RECENT_REPLIES, None)),
-        earlier=accuracy(slice(-RECENT_REPLIES)),
         by_class=groups(verdicts.truth, verdicts.told, class_name),
         by_label=groups(verdicts.given, np.ones(len(steps), bool), class_name),
         by_camera=groups(verdicts.cameras, verdicts.cameras.astype(bool), str),

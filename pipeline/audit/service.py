@@ -1,6 +1,7 @@
 """The operations behind the audit's API. A reply changes no label, or the sample would flatter."""
 
 import time
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from sptnet.discovery.catalog import NOVEL
 
 from ..review.errors import ConflictError, NotFoundError
 from ..review.names import awaits_review, live_class, name_key
+from ..state.audit_table import Reply
 from ..state.discoverer import Discoverer
 from ..state.reader import read_state
 from .report import Report, report
@@ -69,10 +71,17 @@ class AuditService:
         return Question(key=key, waiting=question.waiting) if self.picture(key) else question
 
     def report(self, labels: Labels, days: float | None = None) -> Report:
+        start = 0 if days is None else time.time() - 86400 * days
+        replies, summarise = self._read(labels)
+        return summarise([reply for reply in replies if reply.seen >= start])
+
+    def recent_and_earlier(self, labels: Labels, count: int) -> tuple[Report, Report]:
+        """Report on the latest `count` arrivals that have a reply, and on those before."""
+        replies, summarise = self._read(labels)
+        return summarise(replies[-count:]), summarise(replies[:-count])
+
+    def _read(self, labels: Labels) -> tuple[list[Reply], Callable[[list[Reply]], Report]]:
         with read_state(self._folder) as state:
             replies, named_in = state.audit.replies(), state.audit.named_in()
             catalog = state.load_catalog()
-        if days is not None:
-            start = time.time() - 86400 * days
-            replies = [reply for reply in replies if reply.seen >= start]
-        return report(Verdicts(replies, catalog, named_in, labels), catalog)
+        return replies, lambda some: report(Verdicts(some, catalog, named_in, labels), catalog)

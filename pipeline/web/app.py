@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import BackgroundTasks, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
@@ -32,8 +32,12 @@ def create_app(
     app.add_middleware(Guard, token=token)
 
     @app.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
-        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    async def metrics(afterwards: BackgroundTasks) -> Response:
+        text = generate_latest()
+        if discoverer is not None:
+            text += generate_latest(app.state.quality)
+            afterwards.add_task(app.state.quality.renew)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/healthz", response_class=PlainTextResponse)
     async def healthy() -> Response:
@@ -53,12 +57,14 @@ def create_app(
 def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
     # A worker loads no FAISS.
     from ..audit.service import AuditService
+    from ..monitoring.quality import QualityMetrics
     from ..review.service import ReviewService
     from . import corrections
     from .api import router
 
     app.state.review = ReviewService(discoverer, live)
     app.state.audit = AuditService(discoverer)
+    app.state.quality = QualityMetrics(discoverer, app.state.audit)
     app.include_router(router)
     app.include_router(corrections.router)
     app.add_exception_handler(UserError, _explain)

@@ -9,12 +9,14 @@ import { filesOf } from "./files.js";
 import { onKey } from "./keyboard.js";
 import { go, isBusy, redraw, start, update } from "./router.js";
 import { complain } from "./toast.js";
+import { auditView } from "./views/audit.js";
 import { classView } from "./views/class.js";
 import { classesView } from "./views/classes.js";
 import { decisionView, historyView } from "./views/history.js";
 import { lookUp, lookupView } from "./views/lookup.js";
 import { novelView } from "./views/novel.js";
 import { overviewView } from "./views/overview.js";
+import { questionView } from "./views/question.js";
 
 const POLL_MILLISECONDS = 4000;
 const ROUTES = [
@@ -24,6 +26,8 @@ const ROUTES = [
   [/^\/lookup(?:\/(-?\d+))?$/, lookupView],
   [/^\/history\/(\d+)$/, decisionView],
   [/^\/history$/, historyView],
+  [/^\/audit\/question$/, questionView],
+  [/^\/audit$/, auditView],
   [/^/, overviewView],
 ];
 
@@ -74,6 +78,8 @@ function arrived(address) {
   document.title = [document.querySelector("h1")?.textContent, "sptnet"]
     .filter(Boolean)
     .join(" · ");
+  // Browsers honour the attribute only once for each page load.
+  document.querySelector("main [autofocus]")?.focus();
   showStatus();
 }
 
