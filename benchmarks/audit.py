@@ -2,15 +2,18 @@
 
 python benchmarks/audit.py cifar100.npz cub200.npz grocery.npz [--runs 100] [--replies 200]
 
-A set is an .npz with `embeddings` and `labels`. It is split and streamed as in discovery.py. Each
-run draws another sample from that stream into a real state, where a scripted person who never errs
-replies. The true accuracy is that of all images, and is worked out apart from the audit's code.
-With --sittings, the replies are spread over the stream, so that later arrivals weigh more.
+A set is an .npz with `embeddings` and `labels`. It is split and streamed as in discovery.py, and
+the largest class found of each new kind is named after it. Each run draws another sample from that
+stream into a real state, where a scripted person who never errs replies. The true accuracy is that
+of all images, and is worked out apart from the audit's code. With --sittings, the replies are
+spread over the stream, so that later arrivals weigh more.
 """
 
 import argparse
 import sqlite3
+from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +46,20 @@ def stream(path, seed):
             world.rediscover()
     world.rediscover()
     ids = {info.name: info.id for info in world.catalog.classes}
-    current, truth = (
-        np.array([ids.get(name, NOVEL) for name in names])
-        for names in (world.labels(), labels[split.stream].tolist())
-    )
-    return world.catalog, np.array(arrival), current, truth
+    current = np.array([ids.get(name, NOVEL) for name in world.labels()])
+    catalog = named(world.catalog, current, labels[split.stream])
+    ids = {info.name: info.id for info in catalog.classes}
+    truth = np.array([ids.get(name, NOVEL) for name in labels[split.stream].tolist()])
+    return catalog, np.array(arrival), current, truth
+
+
+def named(catalog, class_ids, labels):
+    infos = {info.id: info for info in catalog.classes}
+    for class_id, _ in Counter(class_ids[class_ids != NOVEL].tolist()).most_common():
+        ((name, _),) = Counter(labels[class_ids == class_id].tolist()).most_common(1)
+        if not infos[class_id].known and name not in {info.name for info in infos.values()}:
+            infos[class_id] = replace(infos[class_id], name=name, reviewed=True)
+    return catalog.with_classes(infos.values())
 
 
 def audit(catalog, arrival, current, truth, run, options):
@@ -77,21 +89,26 @@ def audit(catalog, arrival, current, truth, run, options):
                 key = state.audit.next_key()
                 state.audit.reply(key, int(truth[int(state.ledger.get(key).id)]), catalog.version)
         replies = state.audit.replies()
+    named_in = {info.id: catalog.version for info in catalog.classes if not info.known}
     return [
-        report(Verdicts(replies, catalog, {}, kind), catalog) for kind in ("current", "arrival")
+        report(Verdicts(replies, catalog, named_in, kind), catalog)
+        for kind in ("current", "arrival")
     ]
 
 
 def measure(path, options):
     catalog, arrival, current, truth = streamed = stream(path, options.seed)
     known = [info.id for info in catalog.classes if info.known]
+    with_name = known + [info.id for info in catalog.classes if info.reviewed]
     now, first = (
-        np.where(np.isin(ids, known), ids, NOVEL) for ids in (current, catalog.live_ids(arrival))
+        np.where(np.isin(ids, with_name), ids, NOVEL)
+        for ids in (current, catalog.live_ids(arrival))
     )
+    new = ~np.isin(truth, known)
     true = {
         "accuracy": np.mean(now == truth),
-        "on arrival": np.mean(first == truth),
-        "new as known": np.mean(now[truth == NOVEL] != NOVEL),
+        "on arrival": np.mean((first == truth) | (new & (first == NOVEL))),
+        "new as known": np.mean(((now != truth) & (now != NOVEL))[new]),
     }
     reports = [audit(*streamed, run, options) for run in range(options.runs)]
     shares = [(a.accuracy, b.accuracy, a.new_passed_as_known) for a, b in reports]

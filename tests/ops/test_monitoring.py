@@ -57,11 +57,12 @@ def test_a_burst_reaches_alertmanager_though_rediscovery_absorbs_it(after_burst)
 
 @pytest.fixture(scope="module")
 def after_audit(after_burst):
-    """A person has said of 60 pictures that they show something new."""
+    """A person has taken the calm's pictures for new things, and the burst's for class 5."""
     stack, _ = after_burst
     api = Client(Endpoint(stack.services[-1].url))
     for _ in range(60):
-        api.post(f"/audit/{api.get('/audit/question')['key']}/reply", truth="new")
+        key = api.get("/audit/question")["key"]
+        api.post(f"/audit/{key}/reply", truth="new" if key <= 400 else 5)
     eventually(lambda: stack.graph("sptnet_audit_replies == 60"))
     return stack
 
@@ -79,9 +80,9 @@ def blurred(picture):
 def test_daily_batches_raise_nothing_until_a_new_class_or_a_blurred_camera(
     program, model, kafka, tmp_path
 ):
-    """Half a day takes 4 s. The hour before a batch is empty, so short windows are blind."""
+    """Half a day takes 5 s. The hour before a batch is empty, so short windows are blind."""
     program("prometheus"), program(*ALERTMANAGER)
-    durations, sent = {"12h": 4, "1h": 0.1, "20s": 0.5, "10s": 0.5, "2m": 0.5}, []
+    durations, sent = {"12h": 5, "1h": 0.1, "10m": 2, "2m": 0.5}, []
 
     def day(numbers, camera, change=bytes):
         headers = Context(camera).to_headers()
@@ -99,7 +100,7 @@ def test_daily_batches_raise_nothing_until_a_new_class_or_a_blurred_camera(
             day([*toy_world.KNOWN] * 20, "gate")
             time.sleep(durations["12h"] + 1)
         eventually(lambda: stack.graph('sptnet_drift_ratio{camera="gate"}'))
-        assert stack.graph('sptnet:novel_share:baseline{window="batch"}')
+        assert stack.graph('sptnet:images:baseline{window="batch"} >= 50')
         assert not stack.graph('ALERTS{severity="warning", alertstate="firing"}')
         day([*toy_world.KNOWN, 10, 10] * 15, "yard")
         eventually(lambda: fired("NovelClassRateSpike"))

@@ -2,17 +2,19 @@
 
 import { get, withQuery } from "../api.js";
 import { name } from "../cards.js";
-import { button, choice, count, empty, figure, h, moment, percent, plural } from "../dom.js";
+import { button, choice, count, empty, figure, h, percent, plural } from "../dom.js";
 import { go } from "../router.js";
 
 const LABELS = { current: "Labels now", arrival: "On arrival" };
-const SPANS = { "": "All", 30: "Month", 7: "Week", 1: "Day" };
+const SPANS = { 1: "Day", 7: "Week", 30: "Month", "": "All" };
 
 export async function auditView(query) {
   const scope = { labels: query.get("labels") ?? "current", days: query.get("days") ?? "" };
   const [report, { waiting }] = await Promise.all([get("/audit", scope), get("/audit/question")]);
   const switcher = (field, options) =>
-    choice(options, scope[field], (value) => go(withQuery("#/audit", { ...scope, [field]: value })));
+    choice(options, scope[field], (value) => {
+      go(withQuery("#/audit", { ...scope, [field]: value }));
+    });
   const note = "Estimated from your replies on a random sample of arrivals, with 95% intervals.";
   return [
     h(
@@ -40,11 +42,17 @@ const value = ({ estimate }) => (estimate === null ? "–" : percent(estimate));
 const bounds = ({ low, high }) => `${percent(low)} to ${percent(high)}`;
 const replies = (share) => plural(share.replies, "reply", "replies");
 
+function when({ start, end }) {
+  const style = end - start > 3600 ? { timeZone: "UTC" } : { timeStyle: "short" };
+  const text = new Date(1000 * start).toLocaleString([], { dateStyle: "medium", ...style });
+  return end - start > 86400 ? `Week from ${text}` : text;
+}
+
 function content(report, waiting) {
   const { accuracy, new_passed_as_known: passed } = report;
   const named = (groups, nameless) =>
     groups.map((group) => [group.name === null ? h("i", nameless) : name(group), group]);
-  const steps = report.over_time.toReversed().map((step) => [h("span", moment(step.start)), step]);
+  const steps = report.over_time.toReversed().map((step) => [h("span", when(step)), step]);
   return [
     h(
       "div.figures.panel",

@@ -102,7 +102,7 @@ export async function questionView() {
   );
   input.autofocus = true;
   await show(await get("/audit/question"));
-  const hint = "Something new is a thing of none of the named classes. A reply changes no label.";
+  const hint = "New means of none of the named classes. A reply changes no label.";
   return [
     h("header.title", h("div", h("h1", "What is this?"), progress)),
     h(
