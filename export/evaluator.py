@@ -1,13 +1,12 @@
 """Estimates the accuracy that a variant loses against the fp32 network, on labelled images.
 
 Open-world accuracy is noisy: on a thousand images, equally good networks differ by a point or more.
-Retrieval (mean average precision) tracks it with several times less variance, so the estimate is a
-regression over all image sizes: loss = share * (a + b * (full size / size - 1) ** 1.5).
-A variant passes if that loss is small and no direct measure shows a significantly larger one.
+Retrieval (mean average precision) tracks it with several times less variance. So a variant must
+pass a non-inferiority test on the loss that retrieval implies, and measured accuracy can veto it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +20,14 @@ from sptnet.training.fitting import fit_examples
 from sptnet.training.splits import group_labels, grouped_split
 
 MAX_POINTS_LOST = 1.0
+_Z_SCORE = 1.645  # One-sided, at 95%.
 MIN_IMAGES = 100
 _SPLITS = 10
-# Measured on DINOv2: the regression's exponent, and points of accuracy per point of retrieval.
-_EXPONENT = 1.5
+_DISCOVERY_SPLITS = 5  # Discovery costs several times as much as retrieval.
+# Measured on DINOv2: points of accuracy per point of retrieval.
 _SHARE_IF_FROZEN, _SHARE_IF_TUNED = 0.7, 0.4
 # Trained-on images with half of the held-out ones' retrieval error were measured to lose as much.
 _MIN_ERROR_RATIO = 0.4
-_Z_SCORE = 2.5  # Standard errors. High, because several measures and variants are tested.
 
 
 class Delta(NamedTuple):
@@ -37,25 +36,15 @@ class Delta(NamedTuple):
     mean: float
     error: float
 
-
-@dataclass(frozen=True)
-class VariantScore:
-    expected: Delta  # Stream accuracy, from the regression.
-    implied: Delta  # Stream accuracy, from this variant's own retrieval.
-    measured: dict[str, Delta]  # Open-world accuracy on all images, hidden and rare classes.
+    @property
+    def is_shown_harmless(self) -> bool:
+        """Whether the confidence bound rules out a loss of more than a point."""
+        return self.mean - _Z_SCORE * self.error >= -MAX_POINTS_LOST
 
     @property
-    def passes(self) -> bool:
-        bounds = [delta.mean + _Z_SCORE * delta.error for delta in self.measured.values()]
-        bounds.append(self.implied.mean + self.implied.error)
-        return min(self.expected.mean - self.expected.error, *bounds) >= -MAX_POINTS_LOST
-
-
-class _ImageScores(NamedTuple):
-    """(splits, images) in percent. NaN where an image is not in a split's stream."""
-
-    retrieval: np.ndarray
-    answers: np.ndarray
+    def suggests_harm(self) -> bool:
+        """Whether it loses more than a point, even with its error in its favour."""
+        return self.mean + self.error < -MAX_POINTS_LOST
 
 
 def can_evaluate(examples: Sequence[Example]) -> bool:
@@ -92,47 +81,54 @@ class VariantEvaluator:
         self._settings = settings
         self._share = _SHARE_IF_FROZEN if held_out.all() else _SHARE_IF_TUNED
         self._splits = _splits(examples)
-        hidden = np.array([~np.isin(self._labels, list(split.known)) for split in self._splits])
-        self._groups = {"all": np.ones_like(rare), "hidden": hidden, "rare": rare}
-        self._exact = self._score_images(exact)
-        if _memorised(self._exact.retrieval, held_out):
-            for table in self._exact:
-                table[:, ~held_out] = np.nan
-        self.images = int(np.isfinite(self._exact.retrieval).any(axis=0).sum())
+        self._exact, self._rare = exact, rare
+        self._exact_retrieval = self._retrieval(exact)
+        self._ignored = ~held_out & _memorised(self._exact_retrieval, held_out)
+        self._exact_retrieval[:, self._ignored] = np.nan
+        self.images = int(np.isfinite(self._exact_retrieval).any(axis=0).sum())
 
-    def evaluate(self, variants: Sequence[np.ndarray], sizes: Sequence[int]) -> list[VariantScore]:
-        """Score each variant's embeddings (images, dim). The first is INT8 at full size."""
-        scores = [self._score_images(embeddings) for embeddings in variants]
-        implied = self._share * np.stack([own.retrieval - self._exact.retrieval for own in scores])
-        xs = (sizes[0] / np.array(sizes) - 1) ** _EXPONENT
-        slope = np.tensordot(xs, implied - implied[0], 1)
-        slope /= max(xs @ xs, 1e-9)
-        return [
-            VariantScore(
-                self._delta(implied[0] + x * slope), self._delta(own), self._accuracy_deltas(found)
-            )
-            for x, own, found in zip(xs, implied, scores, strict=True)
-        ]
+    def implied(self, embeddings: np.ndarray) -> Delta:
+        """Return the change in a stream's accuracy that the change in retrieval implies."""
+        return self._delta(self._share * (self._retrieval(embeddings) - self._exact_retrieval))
 
-    def _accuracy_deltas(self, scores: _ImageScores) -> dict[str, Delta]:
-        answers = scores.answers - self._exact.answers
-        parts = {name: np.where(group, answers, np.nan) for name, group in self._groups.items()}
+    def measured(self, embeddings: np.ndarray) -> dict[str, Delta]:
+        """Return the change in discovery's accuracy on all images, hidden and rare classes."""
+        answers = self._answers(embeddings) - self._exact_answers
+        answers[:, self._ignored] = np.nan
+        splits = self._splits[: len(answers)]
+        hidden = np.array([~np.isin(self._labels, list(split.known)) for split in splits])
+        groups = {"all": np.ones_like(hidden), "hidden": hidden, "rare": self._rare}
+        parts = {name: np.where(group, answers, np.nan) for name, group in groups.items()}
         return {name: self._delta(part) for name, part in parts.items() if np.isfinite(part).any()}
 
-    def _score_images(self, embeddings: np.ndarray) -> _ImageScores:
-        scores = _ImageScores(*np.full((2, len(self._splits), len(embeddings)), np.nan))
-        for number, split in enumerate(self._splits):
+    @cached_property
+    def _exact_answers(self) -> np.ndarray:
+        return self._answers(self._exact)
+
+    def _answers(self, embeddings: np.ndarray) -> np.ndarray:
+        """Return (splits, images): 100 if right, 0 if wrong, and NaN outside a split's stream."""
+        splits = self._splits[:_DISCOVERY_SPLITS]
+        scores = np.full((len(splits), len(embeddings)), np.nan)
+        for number, split in enumerate(splits):
             stream, names = split.stream, self._labels[split.labelled].tolist()
             rows = np.concatenate([stream, split.labelled])
             found = self._fit(embeddings, rows, [None] * len(stream) + names)
             answers = found.catalog.names(found.class_ids[: len(stream)])
             right = correct_answers(self._labels[stream].tolist(), answers, split.known)
-            scores.answers[number, stream] = 100 * right
+            scores[number, stream] = 100 * right
+        return scores
+
+    def _retrieval(self, embeddings: np.ndarray) -> np.ndarray:
+        """Return (splits, images): average precision in percent, and NaN outside the stream."""
+        scores = np.full((len(self._splits), len(embeddings)), np.nan)
+        for number, split in enumerate(self._splits):
+            names = self._labels[split.labelled].tolist()
+            rows = np.concatenate([split.stream, split.labelled])
             # The projection is fitted on the labels alone, so clustering adds no noise.
             model = self._fit(embeddings, split.labelled, names).catalog.model
             points = model.project(embeddings[rows])
             precisions = _average_precisions(points, self._classes[rows], self._scenes[rows])
-            scores.retrieval[number, stream] = 100 * precisions[: len(stream)]
+            scores[number, split.stream] = 100 * precisions[: len(split.stream)]
         return scores
 
     def _fit(self, embeddings: np.ndarray, rows: np.ndarray, labels: list[str | None]) -> Fit:

@@ -1,6 +1,9 @@
 """Selecting the fastest variant that loses at most a point of accuracy."""
 
 import logging
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,15 +11,16 @@ import numpy as np
 from sptnet.training.run_folder import FROZEN, RunFolder
 
 from . import sampling
-from .evaluator import MIN_IMAGES, VariantEvaluator, VariantScore, can_evaluate
-from .variants import Variant, VitVariant, faster_variants
+from .evaluator import MIN_IMAGES, Delta, VariantEvaluator, can_evaluate
+from .variants import Variant, VitVariant, quantised_weights, smaller_grids
 
 log = logging.getLogger(__name__)
 
 _EVALUATION_IMAGES = 1500
-_COLUMNS = ("expected", "implied", "all", "hidden", "rare")
+_COLUMNS = ("implied", "all", "hidden", "rare")
 
 Row = dict[str, Any]
+Scores = dict[str, Delta]  # By column.
 
 
 def select_variant(
@@ -41,28 +45,55 @@ def select_variant(
         run.embeddings(stage)[sample], examples, unseen[sample], rare, run.settings.discovery
     )
     crops = [run.crops[row] for row in sample]
-    variants = list(faster_variants(exact, [run.crops[row] for row in rows]))
-    scores = evaluator.evaluate(
-        [variant.embed(crops) for variant in variants],
-        [variant.weights.image_size for variant in variants],
-    )
-    # Selection stops at the first failure: a smaller variant that passes after it is noise.
-    chosen = [exact, *variants][[*(score.passes for score in scores), False].index(False)]
-    table = [_row(exact, None), *map(_row, variants, scores, strict=False)]
+    calibration = [run.crops[row] for row in rows]
+    grids, quantised = smaller_grids(exact, calibration), quantised_weights(exact, calibration)
+
+    @cache
+    def variant(index: int) -> Variant:
+        return VitVariant(exact.weights.with_grid(grids[index]), quantised.with_grid(grids[index]))
+
+    best, scores = search(len(grids), lambda index: variant(index).embed(crops), evaluator)
+    chosen = exact if best is None else variant(best)
+    table = [_row(exact, {}), *(_row(variant(index), scores[index]) for index in sorted(scores))]
     log.info(
         "Points won or lost on %d labelled images:\n%s", evaluator.images, _text(table, chosen)
     )
     return chosen, table
 
 
-def _row(variant: Variant, score: VariantScore | None) -> Row:
-    deltas = {}
-    if score:
-        deltas = {"expected": score.expected, "implied": score.implied, **score.measured}
+def search(
+    count: int, embed: Callable[[int], np.ndarray], evaluator: VariantEvaluator
+) -> tuple[int | None, dict[int, Scores]]:
+    """Of variants numbered from the safest, return the last that passes, and those evaluated.
+
+    The loss grows with the number, so bisection on retrieval finds the candidate. If discovery
+    vetoes it, the next safer one must pass both tests in its turn.
+    """
+    scores: dict[int, Scores] = {}
+
+    def fails(index: int) -> bool:
+        if index not in scores:
+            scores[index] = {"implied": evaluator.implied(embed(index))}
+        return not _passes(scores[index])
+
+    for index in reversed(range(bisect_left(range(count), True, key=fails))):
+        if not fails(index):
+            scores[index] |= evaluator.measured(embed(index))
+        if not fails(index):
+            return index, scores
+    return None, scores
+
+
+def _passes(scores: Scores) -> bool:
+    shown = scores["implied"].is_shown_harmless
+    return shown and not any(delta.suggests_harm for delta in scores.values())
+
+
+def _row(variant: Variant, deltas: Scores) -> Row:
     return {
         "variant": variant.name,
         "images_per_core_second": round(variant.images_per_second, 1),
-        "passes": score.passes if score else True,
+        "passes": not deltas or _passes(deltas),
         **{name: [round(number, 2) for number in delta] for name, delta in deltas.items()},
     }
 

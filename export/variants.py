@@ -22,7 +22,7 @@ from .weights import Weights
 
 # Shares of the trained side. Known classes cannot show how much detail a new class will need,
 # so the second list is only for pictures so small that they lose none.
-_SIDES = (16 / 16, 15 / 16, 14 / 16, 13 / 16, 12 / 16)
+_SIDES = (16 / 16, 14 / 16, 13 / 16, 12 / 16)
 _SIDES_FOR_SMALL_PICTURES = (10 / 16, 8 / 16)
 _CALIBRATION_IMAGES = 32
 _CHECK_IMAGES = 8
@@ -69,22 +69,18 @@ class VitVariant(Variant):
         self.weights = weights  # In fp32, even if the network is quantised.
 
 
-def faster_variants(exact: VitVariant, crops: Sequence[Crop]) -> Iterator[VitVariant]:
-    """Yield variants from the slowest to the fastest, calibrated on some of the images."""
-    weights, size = exact.weights, exact.weights.image_size
-    chosen = np.random.default_rng(0).permutation(len(crops))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
-    pictures = list(_read(lambda picture: picture, [crops[row] for row in chosen.tolist()], size))
-    pixels = [to_pixels(picture, size) for picture in pictures]
-    quantised = _quantised(exact, pixels[_CHECK_IMAGES:], pixels[:_CHECK_IMAGES])
-    longest = max(max(picture.size) for picture in pictures)
+def smaller_grids(exact: VitVariant, crops: Sequence[Crop]) -> list[int]:
+    """Return the candidates' patches a side, from the trained number down."""
+    size = exact.image_size
+    longest = max(_read(lambda picture: max(picture.size), _some(crops), size))
     sides = [*_SIDES, *(side for side in _SIDES_FOR_SMALL_PICTURES if side * size >= longest)]
-    for grid in sorted({max(1, round(side * weights.grid)) for side in sides}, reverse=True):
-        yield VitVariant(weights.with_grid(grid), quantised.with_grid(grid))
+    return sorted({max(1, round(side * exact.weights.grid)) for side in sides}, reverse=True)
 
 
-def _quantised(exact: VitVariant, calibration: list[Pixels], check: list[Pixels]) -> Weights:
+def quantised_weights(exact: VitVariant, crops: Sequence[Crop]) -> Weights:
     """If the error is large, as on flat, faint images, the first block is kept in fp32."""
     weights = exact.weights
+    check, calibration = np.split(read_pixels(_some(crops), exact.image_size), [_CHECK_IMAGES])
     quantised = quantise(weights, calibrate(weights, calibration))
     found, expected = (
         np.stack([variant.run(pixels) for pixels in check])
@@ -93,6 +89,11 @@ def _quantised(exact: VitVariant, calibration: list[Pixels], check: list[Pixels]
     if relative_errors(found, expected).mean() <= _MAX_QUANTISATION_ERROR:
         return quantised
     return replace(quantised, blocks=(weights.blocks[0], *quantised.blocks[1:]), integer_patch=None)
+
+
+def _some(crops: Sequence[Crop]) -> list[Crop]:
+    rows = np.random.default_rng(0).permutation(len(crops))[: _CALIBRATION_IMAGES + _CHECK_IMAGES]
+    return [crops[row] for row in rows.tolist()]
 
 
 def read_pixels(crops: Sequence[Crop], size: int) -> Pixels:

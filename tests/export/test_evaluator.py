@@ -1,5 +1,6 @@
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from sptnet.discovery.settings import DiscoverySettings
 from sptnet.export import sampling
-from sptnet.export.evaluator import VariantEvaluator, can_evaluate
+from sptnet.export.evaluator import Delta, VariantEvaluator, can_evaluate
+from sptnet.export.selection import search
 from sptnet.formats.datasets import Example
 
 CLASSES = np.repeat(np.arange(18), [8] * 6 + [40] * 12)
@@ -33,8 +35,8 @@ def memorised(rows):
     return np.where(rows[:, None], CENTRES + 0.2 * NOISE, EXACT + 0.6 * NOISE)
 
 
-def score_of(evaluator, embeddings):
-    return evaluator.evaluate([embeddings], [224])[0]
+def kept(evaluator, *variants):
+    return search(len(variants), variants.__getitem__, evaluator)[0]
 
 
 @pytest.fixture(scope="module")
@@ -44,34 +46,48 @@ def evaluator():
 
 def test_a_harmless_change_passes_however_far_it_moves_the_embeddings(evaluator):
     rotation = np.linalg.qr(NOISE[:32])[0]
-    assert score_of(evaluator, (EXACT + 0.03 * NOISE) @ rotation).passes
+    assert kept(evaluator, (EXACT + 0.03 * NOISE) @ rotation) == 0
 
 
 def test_a_harmful_change_fails(evaluator):
-    score = score_of(evaluator, EXACT + 0.6 * NOISE)
-    assert not score.passes and score.expected.mean < -1
+    best, scores = search(1, lambda _: EXACT + 0.6 * NOISE, evaluator)
+    assert best is None and scores[0]["implied"].mean < -1
 
 
-def test_sizes_pass_until_their_loss_grows_too_large(evaluator):
-    scores = evaluator.evaluate([EXACT + blur * NOISE for blur in (0, 0.1, 0.5)], [224, 210, 112])
-    assert [score.passes for score in scores] == [True, True, False]
+def test_sizes_pass_until_their_loss_grows_too_large_and_not_all_are_tried(evaluator):
+    blurs = (0, 0.02, 0.05, 0.5, 0.6)
+    best, scores = search(5, lambda index: EXACT + blurs[index] * NOISE, evaluator)
+    assert best == 2 and min(scores) == 2
 
 
-def test_a_size_that_is_far_off_the_curve_fails(evaluator):
-    score = evaluator.evaluate([EXACT, EXACT + 0.6 * NOISE, EXACT], [224, 220, 112])[1]
-    assert score.expected.mean > -0.1 and not score.passes
+def test_measured_harm_vetoes_a_size_that_retrieval_passed():
+    hidden = [Delta(-0.4, 0.9), Delta(-5.7, 2.3)]
+    figures = SimpleNamespace(
+        implied=lambda _: Delta(-0.3, 0.2), measured=lambda index: {"hidden": hidden[index]}
+    )
+    assert kept(figures, 0, 1) == 0
+
+
+def test_a_loss_just_over_a_point_rarely_passes(evaluator):
+    """Each draw harms other images, so that the estimate scatters around the true loss."""
+    random = np.random.default_rng(1)
+    draws = random.normal(0, 0.45, (8, *EXACT.shape)).astype("f4")
+    deltas = [evaluator.implied(EXACT + noise) for noise in draws]
+    assert -1.5 < np.mean([delta.mean for delta in deltas]) < -1
+    assert sum(delta.is_shown_harmless for delta in deltas) <= 1
 
 
 def test_harm_to_rare_classes_alone_fails(evaluator):
-    score = score_of(evaluator, EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None])
-    assert not score.passes
-    assert score.measured["rare"].mean < 3 * score.measured["all"].mean < 0
+    harmed = EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None]
+    measured = evaluator.measured(harmed)
+    assert measured["rare"].suggests_harm and kept(evaluator, harmed) is None
+    assert measured["rare"].mean < 2 * measured["all"].mean < 0
 
 
 def test_a_few_unchanged_answers_prove_nothing():
     few = np.arange(len(EXACT)) % 7 == 0
     evaluator = evaluator_of(few, memorised(~few))
-    assert not score_of(evaluator, memorised(~few)).passes
+    assert kept(evaluator, memorised(~few)) is None
 
 
 def test_images_that_training_has_learnt_by_heart_do_not_count():
