@@ -35,7 +35,7 @@ from sptnet.formats.datasets import list_examples
 from sptnet.formats.files import list_images
 from sptnet.formats.images import read_scaled
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.inference.decoders import Decoder
+from sptnet.inference.decoders import Decoder, Task
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.session import relative_errors
 
@@ -124,9 +124,9 @@ def links(options):
     corners = [(x, y) for x in range(200, 4000, 1000) for y in (500, 2000)]
     boxes, decoder = [Box(x, y, x + 500, y + 400) for x, y in corners], Decoder(size, size)
     jobs = {
-        "eight boxes": lambda: decoder.decode_parts(photo, boxes),
-        "one box": lambda: decoder.decode_parts(photo, boxes[:1]),
-        "the whole frame at reduced scale": lambda: decoder.decode(photo),
+        "eight boxes": lambda: decoder.decode([Task(photo, boxes)]),
+        "one box": lambda: decoder.decode([Task(photo, boxes[:1])]),
+        "the whole frame at reduced scale": lambda: decoder.decode([Task(photo)]),
         "one decode at full scale": lambda: read_scaled(photo, min),
     }
     cpu = np.array(

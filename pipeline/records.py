@@ -2,20 +2,22 @@
 
 import json
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sptnet.formats.boxes import Box, box_key, parse_box
+from sptnet.formats.boxes import box_key, parse_box
 from sptnet.formats.context import Context
 from sptnet.formats.links import Link
-from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.results import Result
+from sptnet.inference.thumbnails import FrameThumbnail
 
 Headers = list[tuple[str, bytes]]
 Channel = Literal["results", "classes"]
+_NO_CONTEXT = Context()
 
 
 class Source(NamedTuple):
@@ -40,10 +42,13 @@ class Source(NamedTuple):
         return f"{self.topic}/{self.partition}/{self.offset}"
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() if self.topic else {"position": self.offset}
+        topic, partition, offset, timestamp = self
+        if not topic:
+            return {"position": offset}
+        return {"topic": topic, "partition": partition, "offset": offset, "timestamp": timestamp}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Message:
     id: str
     source: Source
@@ -52,10 +57,12 @@ class Message:
     refusal: str | None = None
     """Why the transport could not hand over the image."""
     digest: bytes | None = None
-    """The `content_key` of the data, if the transport needed it too."""
-    context: Context = field(default_factory=Context)
+    """The `content_key` of a file."""
+    context: Context = _NO_CONTEXT
     link: Link | None = None
     """Where the image is to be fetched. `data` is then the link without its credentials."""
+    path: Path | None = None
+    """A file for the decoder to read, in place of `data`. The answer sets `digest` or `refusal`."""
 
 
 class Draw(NamedTuple):
@@ -65,8 +72,7 @@ class Draw(NamedTuple):
     chance: float
 
 
-@dataclass(frozen=True)
-class Observation:
+class Observation(NamedTuple):
     """A worker's answer for one image or box, with what the discoverer needs to give its own."""
 
     result: Result
@@ -84,29 +90,6 @@ class Observation:
     def box_key(self) -> str:
         return box_key(parse_box(self.result["box"]) if "box" in self.result else None)
 
-    def to_bytes(self) -> bytes:
-        """Return a line of JSON, then the vector, a crop's frame, and the thumbnail."""
-        vector = b"" if self.embedding is None else self.embedding.astype("<f4").tobytes()
-        # Inside the result, where a discoverer of release 0.1.0 ignores it.
-        result = {**self.result, "draw": self.draw} if self.draw else self.result
-        fields: list[Any] = [result, pack_headers(self.headers), len(vector)]
-        if self.frame:
-            fields += [len(self.frame.jpeg), self.frame.outline]
-        pictures = [self.frame.jpeg if self.frame else b"", self.thumbnail or b""]
-        return b"".join([json.dumps(fields).encode(), b"\n", vector, *pictures])
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        line, _, rest = data.partition(b"\n")
-        result, headers, length, *of_frame = json.loads(line)
-        embedding = np.frombuffer(rest[:length], "<f4") if length else None
-        rest, frame = rest[length:], None
-        if of_frame:
-            length, outline = of_frame
-            rest, frame = rest[length:], FrameThumbnail(rest[:length], Box(*outline))
-        draw = Draw(*result.pop("draw")) if "draw" in result else None
-        return cls(result, unpack_headers(headers), embedding, rest or None, frame, draw)
-
 
 class Announcement(NamedTuple):
     """A result or a class event that waits in the outbox."""
@@ -119,9 +102,8 @@ class Announcement(NamedTuple):
 
 
 def pack_headers(headers: Headers) -> str:
-    pairs = [(name, b64encode(value).decode()) for name, value in headers]
-    return json.dumps(pairs) if pairs else ""
+    return json.dumps([(name, b64encode(v).decode()) for name, v in headers]) if headers else ""
 
 
 def unpack_headers(text: str) -> Headers:
-    return [(name, b64decode(value)) for name, value in json.loads(text or "[]")]
+    return [(name, b64decode(value)) for name, value in json.loads(text)] if text else []

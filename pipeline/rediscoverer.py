@@ -1,13 +1,16 @@
-"""Scheduling re-discovery, in the caller's thread or in the background."""
+"""Scheduling re-discovery, which the caller waits for or which runs in the background."""
 
 import logging
 import threading
 import time
 from concurrent.futures import Future
 
-from sptnet.discovery.rediscover import Rediscovery, rediscover, rediscovery_due
+from sptnet.discovery.outcome import Rediscovery
+from sptnet.discovery.schedule import rediscovery_due
+from sptnet.inference.devices import Device
 
 from .monitoring.metrics import STAGE_SECONDS
+from .rediscovery_process import RediscoveryProcess
 from .state.discoverer import Discoverer
 from .state.edits import Edit, Snapshot
 
@@ -15,12 +18,16 @@ log = logging.getLogger(__name__)
 
 
 class Rediscoverer:
-    def __init__(self, discoverer: Discoverer) -> None:
+    def __init__(self, discoverer: Discoverer, background: bool = False) -> None:
         self._discoverer = discoverer
         self._settings = discoverer.settings
         self._running: tuple[Snapshot, Future[Rediscovery]] | None = None
         self._last_run = time.monotonic()
         self._failed = False
+        self._process = RediscoveryProcess(self._settings.device != Device.CPU, background)
+
+    def close(self) -> None:
+        self._process.close()
 
     @property
     def unseen(self) -> int:
@@ -29,8 +36,10 @@ class Rediscoverer:
 
     @property
     def due_by_count(self) -> bool:
-        backlog = self._discoverer.backlog()
-        return rediscovery_due(backlog.images, backlog.vectors, self._settings.rediscover_images)
+        """It is due sooner if further novel images could be evicted unseen."""
+        backlog, at_least = self._discoverer.backlog(), self._settings.rediscover_images
+        crowded = backlog.novel + at_least > backlog.novel_capacity
+        return rediscovery_due(backlog.images, backlog.vectors, at_least, crowded)
 
     @property
     def room(self) -> int:
@@ -44,9 +53,9 @@ class Rediscoverer:
         return max(0, min(room, backlog.novel_capacity - backlog.novel))
 
     def run(self) -> None:
-        """Re-discover now, in this thread."""
+        """Re-discover now, and wait for it."""
         snapshot = self._discoverer.snapshot()
-        self._apply(snapshot, _rediscovered(snapshot))
+        apply_rediscovery(self._discoverer, snapshot, self._rediscovered(snapshot))
 
     def tick(self) -> None:
         """Collect a background run that has ended, and start one that is due. Never waits."""
@@ -57,10 +66,10 @@ class Rediscoverer:
                 self._discoverer.metrics.rediscoveries.labels("failure").inc()
                 log.error("Re-discovery failed, and will be retried", exc_info=outcome.exception())
             else:
-                self._apply(snapshot, outcome.result())
+                apply_rediscovery(self._discoverer, snapshot, outcome.result())
         if self._running is None and self._due():
             self._running = self._discoverer.snapshot(), Future()
-            threading.Thread(target=_compute, args=self._running, daemon=True).start()
+            threading.Thread(target=self._compute, args=self._running, daemon=True).start()
 
     def _due(self) -> bool:
         if time.monotonic() - self._last_run >= self._settings.rediscover_seconds:
@@ -69,21 +78,20 @@ class Rediscoverer:
         crowded = 2 * backlog.novel >= backlog.novel_capacity
         return not self._failed and (crowded or self.due_by_count)
 
-    def _apply(self, snapshot: Snapshot, found: Rediscovery) -> None:
-        meta = {"rediscovered_through": snapshot.last_key}
-        edit = Edit(snapshot, found.catalog, found.class_ids, found.events, meta=meta)
-        # If a person has changed the catalog meanwhile, that stands, and the next run sees it.
-        if self._discoverer.apply(edit, found.weights):
-            self._discoverer.metrics.rediscoveries.labels("success").inc()
+    def _rediscovered(self, snapshot: Snapshot) -> Rediscovery:
+        with STAGE_SECONDS.labels("rediscover").time():
+            return self._process.run(snapshot.catalog, snapshot.samples)
+
+    def _compute(self, snapshot: Snapshot, outcome: Future[Rediscovery]) -> None:
+        try:
+            outcome.set_result(self._rediscovered(snapshot))
+        except Exception as error:
+            outcome.set_exception(error)
 
 
-def _rediscovered(snapshot: Snapshot) -> Rediscovery:
-    with STAGE_SECONDS.labels("rediscover").time():
-        return rediscover(snapshot.catalog, snapshot.samples)
-
-
-def _compute(snapshot: Snapshot, outcome: Future[Rediscovery]) -> None:
-    try:
-        outcome.set_result(_rediscovered(snapshot))
-    except Exception as error:
-        outcome.set_exception(error)
+def apply_rediscovery(discoverer: Discoverer, snapshot: Snapshot, found: Rediscovery) -> None:
+    meta = {"rediscovered_through": snapshot.last_key}
+    edit = Edit(snapshot, found.catalog, found.class_ids, found.events, meta=meta)
+    # If a person has changed the catalog meanwhile, that stands, and the next run sees it.
+    if discoverer.apply(edit, found.weights):
+        discoverer.metrics.rediscoveries.labels("success").inc()

@@ -3,24 +3,26 @@
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from sptnet.discovery.catalog import Catalog
+from sptnet.formats.context import Context
 from sptnet.formats.errors import UnavailableError
 from sptnet.formats.fetcher import Fetcher
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.intake import EmbeddedImage, Intake
+from sptnet.inference.intake import Intake, completed
+from sptnet.inference.jobs import Job, wait_for
 from sptnet.inference.recognizer import starting_catalog
-from sptnet.inference.results import Answer, answer, context_fields, to_result
+from sptnet.inference.results import Answer, Result, answer, context_fields, to_result
 
 from .audit.sampling import Sampler
 from .monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, worker_metrics
-from .records import Draw, Message, Observation
+from .records import Message, Observation
 from .settings import StreamSettings
 
 MAX_PENDING_BYTES = 2**27
@@ -60,7 +62,7 @@ class Worker:
         self.embedder = stream_embedder(model, settings, observe=self._metrics.observe_stage)
         self._metrics.provider.labels(self.embedder.provider).set(1)
         self._intake = Intake(self.embedder, self.fetcher)
-        self._pending: deque[tuple[Message, Future[EmbeddedImage]]] = deque()
+        self._pending: deque[tuple[Message, Job]] = deque()
         self._pending_bytes = self._pending_results = 0
         self._abandoned = False
         self._found_at: dict[int, float] | None = None
@@ -76,9 +78,9 @@ class Worker:
         return self._intake.fetching > 0
 
     @property
-    def oldest(self) -> Future[EmbeddedImage] | None:
+    def oldest(self) -> Future[None] | None:
         """Once this is done, `take` has something to give."""
-        return self._pending[0][1] if self._pending else None
+        return self._pending[0][1].future if self._pending else None
 
     @property
     def room(self) -> int:
@@ -97,16 +99,14 @@ class Worker:
         self.catalog = catalog
         CATALOG_VERSION.labels("worker").set(catalog.version)
 
-    def submit(self, message: Message) -> None:
+    def submit(self, messages: Sequence[Message]) -> None:
         if self._abandoned:  # An answer would let the transport commit past the abandoned ones.
             return
-        context = message.context
-        if message.refusal is not None:
-            context = replace(context, failure=message.refusal)
-        future = self._intake.submit(message.link or message.data, context, message.digest)
-        self._pending.append((replace(message, context=context), future))
-        self._pending_bytes += len(message.data)
-        self._pending_results += len(context.parts)
+        images = [(each.link or each.path or each.data, _context(each)) for each in messages]
+        jobs = self._intake.start(images, hold=True, time_files=True)
+        self._pending += zip(messages, jobs, strict=True)
+        self._pending_bytes += sum(len(message.data) for message in messages)
+        self._pending_results += sum(len(job.parts) for job in jobs)
 
     def take(self, limit: int, timeout: float | None) -> Answered:
         """Wait for the older half of the queue, and answer ready messages up to `limit` results.
@@ -116,17 +116,12 @@ class Worker:
         depend on the machine's speed.
         """
         awaited = min(limit, max(1, len(self._pending) // 2))
-        wait([future for _, future in islice(self._pending, awaited)], timeout)
+        wait_for([job for _, job in islice(self._pending, awaited)], timeout)
         ready = self._pop_ready(awaited if timeout is None else limit, limit)
         if not ready:
             return []
-        with STAGE_SECONDS.labels("assign").time():
-            parts = [part for _, image in ready for part in image.parts]
-            answers = answer(parts, self.catalog, self.model.id)
-        places = [(sent.source, box) for sent, image in ready for box in range(len(image.parts))]
-        draws = self._sampler.draw(places)
-        drawn = ((given, draws.get(index)) for index, given in enumerate(answers))
-        return [(message, self._observations(message, image, drawn)) for message, image in ready]
+        observations = iter(self._observe(ready))
+        return [(message, [*islice(observations, len(job.parts))]) for message, job in ready]
 
     def stop_fetching(self) -> None:
         """Leave the first link that has not arrived unanswered, with all the messages after it."""
@@ -136,48 +131,71 @@ class Worker:
         self.stop_fetching()
         self.embedder.close()
 
-    def _pop_ready(self, messages: int, results: int) -> list[tuple[Message, EmbeddedImage]]:
-        ready: list[tuple[Message, EmbeddedImage]] = []
+    def _pop_ready(self, messages: int, results: int) -> list[tuple[Message, Job]]:
+        ready: list[tuple[Message, Job]] = []
         while self._pending and len(ready) < messages and results > 0:
-            message, future = self._pending[0]
-            if not future.done() or (ready and future.exception()):
+            message, job = self._pending[0]
+            if not job.done or (ready and job.error):
                 break
-            if self._intake.closed and isinstance(future.exception(), UnavailableError):
+            if self._intake.closed and isinstance(job.error, UnavailableError):
                 self._pending.clear()
                 self._abandoned = True
                 break
-            ready.append((message, future.result()))
-            self._pending.popleft()
+            parts = job.result()
+            if message.path:
+                message.digest, message.refusal = (
+                    job.digest,
+                    None if job.digest else parts[0].reason,
+                )
+            ready.append(self._pending.popleft())
             self._pending_bytes -= len(message.data)
-            self._pending_results -= len(message.context.parts)
-            results -= len(message.context.parts)
+            self._pending_results -= len(parts)
+            results -= len(parts)
         return ready
 
-    def _observations(
-        self, message: Message, image: EmbeddedImage, answers: Iterator[tuple[Answer, Draw | None]]
-    ) -> list[Observation]:
-        headers = [header for header in message.headers if header[0] != _NOT_ECHOED]
+    def _observe(self, ready: list[tuple[Message, Job]]) -> list[Observation]:
+        rows = [(message, job, n) for message, job in ready for n in range(len(job.parts))]
+        parts = [job.parts[n] for _, job, n in rows]
+        with STAGE_SECONDS.labels("assign").time():
+            answers = answer(parts, self.catalog, self.model.id)
+        results = []
+        for (message, job, n), given in zip(rows, answers, strict=True):
+            about = context_fields(completed(message.context, job), job.task.boxes[n])
+            results.append(to_result(message.id, given, message.source.to_json(), about=about))
+        draws = self._sampler.draw([(message.source, n) for message, _, n in rows])
+        shown = [needed or row in draws for row, needed in enumerate(self._count(results))]
+        with STAGE_SECONDS.labels("thumbnail").time():
+            wanted = [(job, n, keep) for (_, job, n), keep in zip(rows, shown, strict=True)]
+            thumbnails = self.embedder.thumbnails(wanted)
         observations = []
-        for box, part in zip(image.context.parts, image.parts, strict=True):
-            (given, draw), about = next(answers), context_fields(image.context, box)
-            self._count(given, image.context.camera)
-            result = to_result(message.id, given, message.source.to_json(), about=about)
-            is_shown = draw or self._needs_thumbnail(given)
-            pictures = (part.thumbnail, part.frame) if is_shown else (None, None)
-            observations.append(Observation(result, headers, part.embedding, *pictures, draw))
+        for row, ((message, _, _), part, jpeg) in enumerate(
+            zip(rows, parts, thumbnails, strict=True)
+        ):
+            headers = [header for header in message.headers if header[0] != _NOT_ECHOED]
+            pictures = jpeg, part.frame if jpeg else None
+            observations.append(
+                Observation(results[row], headers, part.embedding, *pictures, draws.get(row))
+            )
         return observations
 
-    def _count(self, given: Answer, camera: str | None) -> None:
-        self._metrics.images.labels(given["status"]).inc()
-        if given["novelty"] is None:
-            return
-        self._metrics.novelty.observe(given["novelty"])
-        if given["class_id"] is not None:
-            self._answered[given["class_id"]] += 1
-        is_novel = given["status"] == "novel" or self._is_new(given["class_id"])
-        self._metrics.novel_class_images.inc(is_novel)
-        if camera:
-            self._metrics.cameras.count(camera, is_novel)
+    def _count(self, results: list[Result]) -> list[bool]:
+        """Update the metrics and the classes' counts. Return which results need a thumbnail."""
+        metrics, needed, novel = self._metrics, [], 0
+        for status, count in Counter(result["status"] for result in results).items():
+            metrics.images.labels(status).inc(count)
+        for result in results:
+            if result["novelty"] is None:
+                needed.append(False)
+                continue
+            metrics.novelty.observe(result["novelty"])
+            if (class_id := result["class_id"]) is not None:
+                self._answered[class_id] += 1
+            novel += (is_novel := class_id is None or self._is_new(class_id))
+            if camera := result.get("camera"):
+                metrics.cameras.count(camera, is_novel)
+            needed.append(self._needs_thumbnail(result))
+        metrics.novel_class_images.inc(novel)
+        return needed
 
     def _is_new(self, class_id: int | None) -> bool:
         if class_id is None or self._found_at is None:
@@ -192,3 +210,9 @@ class Worker:
             return True
         count = self._answered[given["class_id"]]
         return count <= _FIRST_THUMBNAILS_OF_A_CLASS or count % _LATER_THUMBNAILS_ONE_IN == 0
+
+
+def _context(message: Message) -> Context:
+    if message.refusal is None:
+        return message.context
+    return replace(message.context, failure=message.refusal)

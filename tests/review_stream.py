@@ -9,11 +9,12 @@ import toy_world
 from fault_check import fold
 from PIL import Image
 
+from sptnet.discovery.rediscover import rediscover
 from sptnet.formats.images import decode
 from sptnet.formats.model_folder import INPUT, NETWORK
 from sptnet.inference.results import to_result
 from sptnet.pipeline.records import Observation, Source
-from sptnet.pipeline.rediscoverer import Rediscoverer
+from sptnet.pipeline.rediscoverer import apply_rediscovery
 from sptnet.pipeline.review.service import ReviewService
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.state.discoverer import Discoverer
@@ -66,7 +67,8 @@ class Stream:
         self.discoverer.observe(observations)
 
     def rediscover(self):
-        Rediscoverer(self.discoverer).run()
+        snapshot = self.discoverer.snapshot()
+        apply_rediscovery(self.discoverer, snapshot, rediscover(snapshot.catalog, snapshot.samples))
 
     def answer(self, number, field="label"):
         """Return the most common answer for new images of a class."""

@@ -8,6 +8,8 @@ import os
 import time
 from collections import deque
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from sptnet.formats.context import Context
@@ -18,6 +20,7 @@ from sptnet.formats.images import open_encoded
 from sptnet.formats.links import Link, is_url
 from sptnet.formats.listing import Describer, ListedImage, Place, list_place, require_allowed
 from sptnet.formats.scenes import complete
+from sptnet.inference.intake import unembedded
 from sptnet.inference.repeats import content_key
 
 from ..monitoring.metrics import skipped_folders
@@ -31,7 +34,8 @@ log = logging.getLogger(__name__)
 _SETTLE_SECONDS = 1.0
 _SCANNING_SHARE = 0.1
 # Files that turn out to be known are stored in batches of this size.
-_MOST_UNSAVED = 1000
+_MOST_UNSAVED = 5000
+_MOST_BYTES_AT_ONCE = 2**22
 _BOXES = " boxes "
 
 
@@ -54,7 +58,8 @@ class FolderSource:
         self._watch = watch
         self._position = self._saved_position = state.get("position", 0)
         # Files that were read and are not yet in the state, with the position that covers them.
-        self._unsaved: deque[tuple[int, SeenFile]] = deque()
+        # Where a decoder does the reading, the message has the content's digest once answered.
+        self._unsaved: deque[tuple[int, SeenFile, Message | None]] = deque()
         self._gone: list[str] = []
         self._vanished_folders = [key for key in state.files.folders() if not _exists(key)]
         self._settled_at = self._next_scan = math.inf
@@ -67,25 +72,26 @@ class FolderSource:
     def __len__(self) -> int:
         return len(self._ready)
 
-    def next(self) -> Message | None:
-        """Return the next message, or None if there is none until later or until a checkpoint."""
+    def take(self, limit: int) -> list[Message]:
+        """Return up to `limit` messages. With none, more may come later or after a checkpoint."""
         if not self._ready and time.monotonic() >= self._settled_at:
             self._settled_at = math.inf
             self._ready.extend(pair for pair in self._changed if _signature(pair[0]) == pair[1])
         # A scan compares with the state, so all that was read must be in it.
         if self._drained and not self._unsaved and time.monotonic() >= self._next_scan:
             self._rescan()
-        while self._ready and len(self._unsaved) < _MOST_UNSAVED:
-            if message := self._open(*self._ready.popleft()):
-                return message
-        return None
+        messages: list[Message] = []
+        while limit and not messages and self._ready and len(self._unsaved) < _MOST_UNSAVED:
+            messages = self._open_some(limit)
+        return messages
 
     def checkpoint(self, answered: int) -> FolderCheckpoint | None:
         """Return what to store along with the next `answered` messages, or None if nothing."""
         self._saved_position += answered
         read = []
         while self._unsaved and self._unsaved[0][0] <= self._saved_position:
-            read.append(self._unsaved.popleft()[1])
+            _, file, unread = self._unsaved.popleft()
+            read.append(file._replace(fingerprint=_fingerprint(unread)) if unread else file)
         gone: dict[bytes, list[str] | None] = {self._key: self._gone} if self._gone else {}
         self._gone = []
         # Not earlier: this may be such a folder, moved, with labels that the ledger has dropped.
@@ -131,11 +137,43 @@ class FolderSource:
             log.warning("Cannot list %s for now: %s", self._folder, error)
             self._next_scan = time.monotonic() + 5 * _SETTLE_SECONDS
 
+    def _open_some(self, limit: int) -> list[Message]:
+        """Stop at `limit` results, or once files that had to be read here take much memory."""
+        names = [image.id for image, _ in islice(self._ready, limit)]
+        seen, messages, size = self._state.files.seen_before(names), [], 0
+        directory = cache(_inode)
+        for name in names:
+            image, signature = self._ready.popleft()
+            is_new = not (self._watch or name in seen or unembedded(image.context))
+            if is_new and isinstance(place := image.place, Path):
+                inode = directory(os.path.dirname(place))  # noqa: PTH120 (a Path is slow)
+                messages.append(self._unread(image, signature, inode))
+            elif message := self._open(image, signature):
+                messages.append(message)
+                size += len(message.data)
+            limit -= len(image.context.parts)
+            if limit <= 0 or size >= _MOST_BYTES_AT_ONCE:
+                break
+        return messages
+
+    def _unread(self, image: ListedImage, signature: str, directory: str) -> Message:
+        """A name that was never seen is a new image, whatever its content. A decoder reads it."""
+        assert isinstance(image.place, Path)
+        source = Source.in_folder(self._position)
+        message = Message(image.id, source, b"", [], context=image.context, path=image.place)
+        self._position += 1
+        file = SeenFile(self._key, image.id, signature, directory, b"", image.id)
+        self._unsaved.append((self._position, file, message))
+        return message
+
     def _open(self, image: ListedImage, signature: str) -> Message | None:
         place, context, source = image.place, image.context, Source.in_folder(self._position)
         if isinstance(place, Link):  # The worker fetches it, so the listing stands for its content.
             message = Message(image.id, source, b"", [], context=context, link=place)
-            content, directory = _object_content(image.signature), "link"
+            directory = "link"
+            identity = fingerprint(
+                image.id, _object_content(image.signature) + _boxes_suffix(context)
+            )
         else:
             try:
                 with open_encoded(place) as opened:
@@ -146,14 +184,13 @@ class FolderSource:
                 return None
             key, context = content_key(data), complete(context, image.name, data)
             message = Message(image.id, source, data, [], refusal, key, context)
-            content, directory = refusal or key.hex(), _inode(place.parent)
-        identity = fingerprint(image.id, content + _boxes_suffix(context))
+            identity, directory = _fingerprint(message), _inode(str(place.parent))
         file = SeenFile(self._key, image.id, signature, directory, identity, image.id)
         given, is_new = self._identify(file)
         # A link that had expired may have been signed anew.
         is_new |= isinstance(place, Link) and self._state.ledger.was_rejected(given)
         self._position += is_new
-        self._unsaved.append((self._position, file._replace(id=given)))
+        self._unsaved.append((self._position, file._replace(id=given), None))
         return replace(message, id=given) if is_new else None
 
     def _identify(self, file: SeenFile) -> tuple[str, bool]:
@@ -161,7 +198,7 @@ class FolderSource:
         before = self._state.files.get(file.folder, file.name)
         if before and before.directory == file.directory:  # It was touched, or replaced.
             return before.id, before.fingerprint != file.fingerprint
-        if known := self._state.files.id_of(file.fingerprint):  # Its folder was moved or copied.
+        if known := self._state.files.id_of(file):  # Its folder was moved or copied.
             return known, False
         # Another image's id would hide that image's label.
         absolute = f"{image_id(self._root)}/{file.name}"
@@ -174,9 +211,14 @@ def _exists(folder: bytes) -> bool:
     return bool(name) and (is_url(name) or Path(name).is_dir())
 
 
-def _inode(directory: Path) -> str:
+def _fingerprint(message: Message) -> bytes:
+    content = message.refusal or (message.digest or b"").hex()
+    return fingerprint(message.id, content + _boxes_suffix(message.context))
+
+
+def _inode(directory: str) -> str:
     try:
-        return str(directory.stat().st_ino)
+        return str(Path(directory).stat().st_ino)
     except OSError:
         return "unreadable"
 

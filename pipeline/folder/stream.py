@@ -1,6 +1,7 @@
 """Both roles in one loop over a folder. Results go to a file, such as stdout."""
 
 import threading
+from contextlib import closing
 from typing import TextIO
 
 from sptnet.discovery.catalog import Catalog
@@ -16,7 +17,7 @@ from ..worker import Worker
 from .source import FolderSource
 
 CLASS_EVENTS = "classes.jsonl"
-_BATCH = 25
+_BATCH = 250
 _POLL_SECONDS = 0.1
 # Vectors that may exceed the memory's capacity while they wait for a slow re-discovery.
 _OVERFLOW = 20_000
@@ -36,10 +37,13 @@ class FolderStream:
         self._worker = worker
         self._discoverer = discoverer
         self._results = results
-        self._rediscoverer = Rediscoverer(discoverer)
         self._folder, self._describer = folder, describer
 
     def run(self, stop: threading.Event, health: LoopHealth) -> None:
+        with closing(Rediscoverer(self._discoverer, self._watch)) as self._rediscoverer:
+            self._run(stop, health)
+
+    def _run(self, stop: threading.Event, health: LoopHealth) -> None:
         with read_state(self._discoverer.folder, live=True) as state:
             self._state, fetcher = state, self._worker.fetcher
             self._source = FolderSource(self._folder, self._describer, fetcher, state, self._watch)
@@ -52,8 +56,8 @@ class FolderStream:
     def _answer_all(self, stop: threading.Event, health: LoopHealth) -> None:
         with progress(None, "Streaming", None if self._watch else len(self._source)) as bar:
             while True:
-                while self._worker.room and not stop.is_set() and (message := self._source.next()):
-                    self._worker.submit(message)
+                while not stop.is_set() and (messages := self._source.take(self._worker.room)):
+                    self._worker.submit(messages)
                 if not self._worker.busy and (stop.is_set() or not (self._watch or self._source)):
                     break
                 health.set_obstacle(self._source.error)
@@ -63,7 +67,9 @@ class FolderStream:
                     health.progressed()
                 elif self._worker.fetching:  # A restart would not bring the link back.
                     health.alive()
-        self._answer(0, None)  # Stores the files that needed no answer.
+        self._answer(0, None, _OVERFLOW)  # Stores the files that needed no answer.
+        if not stop.is_set():
+            self._discoverer.observe([])  # Evicts.
 
     def _live_step(self, stop: threading.Event) -> int:
         self._rediscoverer.tick()
@@ -73,7 +79,7 @@ class FolderStream:
         return self._answer(min(_BATCH, room or _BATCH), _POLL_SECONDS, 0 if room else _OVERFLOW)
 
     def _reproducible_step(self) -> int:
-        """Batches and re-discoveries fall at fixed counts, whatever the machine's speed."""
+        """Evictions and re-discoveries fall at fixed counts, whatever the machine's speed."""
         interval = self._discoverer.settings.rediscover_images
         # An image's boxes stay together, so the last image may have passed the count.
         passed = self._rediscoverer.unseen % interval < self._state.ledger.rows_of_last_source()
@@ -86,6 +92,8 @@ class FolderStream:
         self._worker.use(self._discoverer.catalog)
         answered = self._worker.take(limit, timeout)
         observations = [observation for _, parts in answered for observation in parts]
+        if not self._watch and len(observations) < limit:  # The fixed count is yet to come.
+            overflow = _OVERFLOW
         if checkpoint := self._source.checkpoint(len(answered)):
             self._discoverer.observe(observations, checkpoint, overflow=overflow)
         self._discoverer.publish(self._deliver)

@@ -5,14 +5,13 @@ follows. Snapshots written under any other claim are ignored, which fences a rep
 The topic is compacted, so it also keeps the backup of the workers' offsets.
 """
 
-import hashlib
 import json
 import logging
 import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from kafka import TopicPartition
 from kafka.errors import RetriableError
@@ -23,6 +22,7 @@ from sptnet.formats.model_folder import ModelFolder
 
 from .cluster import Cluster
 from .publisher import Publisher, Record
+from .snapshots import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +39,6 @@ class Claim:
     first_model: str
     """Only its starting catalog has the stream's class ids."""
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-
-class Snapshot(NamedTuple):
-    version: int
-    slot: int
-    data: bytes
 
 
 class CatalogLog:
@@ -106,20 +100,25 @@ class CatalogLog:
         self._publisher.publish([Record(self._partition.topic, key, value, partition=0)])
         self.catch_up()
 
-    def write_snapshot(self, claim: Claim, model: str, version: int, data: bytes) -> None:
-        # Two sets of keys alternate, so compaction keeps a whole snapshot during a write.
-        slot = 1 - self.snapshots[model].slot if model in self.snapshots else 0
+    def write_snapshot(
+        self, claim: Claim, model: str, version: int, data: bytes, whole: bool = False
+    ) -> None:
+        """Unless it must be `whole`, only a delta is written where that is much smaller."""
+        last = self.snapshots.get(model)
+        snapshot = last.followed_by(version, data, whole) if last else Snapshot(version, 0, data)
+        data, slot, kind = snapshot.payload, snapshot.slot, "delta" if snapshot.base else "snapshot"
         starts = range(0, len(data), CHUNK_BYTES)
         # Each chunk repeats its claim, whose own record a topic that is not compacted loses first.
         header = {"claim": asdict(claim), "model": model, "version": version, "slot": slot}
-        header |= {"chunks": len(starts), "sha256": hashlib.sha256(data).hexdigest()}
+        header |= {"chunks": len(starts), "sha256": snapshot.sha256}
+        header |= {"base": snapshot.base.sha256} if snapshot.base else {}
         self._publisher.publish(
             [
                 Record(
                     self._partition.topic,
-                    f"snapshot/{claim.state}/{model}/{slot}/{number}".encode(),
+                    f"{kind}/{claim.state}/{model}/{slot}/{number}".encode(),
                     data[start : start + CHUNK_BYTES],
-                    [("snapshot", json.dumps(header | {"chunk": number}).encode())],
+                    [(kind, json.dumps(header | {"chunk": number}).encode())],
                     partition=0,
                 )
                 for number, start in enumerate(starts)
@@ -165,7 +164,8 @@ class CatalogLog:
         if record.key.startswith(b"offsets/"):
             self.worker_offsets |= {int(p): int(n) for p, n in json.loads(record.value).items()}
             return
-        header = json.loads(dict(record.headers)["snapshot"])
+        kind = "delta" if record.key.startswith(b"delta/") else "snapshot"
+        header = json.loads(dict(record.headers)[kind])
         if not self._accept(Claim(**header["claim"])):
             return
         if header["sha256"] != self._chunks_of:
@@ -176,7 +176,11 @@ class CatalogLog:
         chunks, self._chunks = self._chunks, {}
         data = b"".join(chunks[number] for number in range(header["chunks"]))
         latest = self.snapshots.get(header["model"])
-        if hashlib.sha256(data).hexdigest() != header["sha256"]:
+        base = latest and (latest.base or latest) if kind == "delta" else None
+        if kind == "delta" and (base is None or base.sha256 != header["base"]):
+            return  # Compaction has removed its base, so a later whole snapshot follows.
+        snapshot = Snapshot(header["version"], header["slot"], data, base)
+        if snapshot.sha256 != header["sha256"]:
             log.error("Catalog version %d fails its checksum, and is not used", header["version"])
         elif latest is None or header["version"] >= latest.version:
-            self.snapshots[header["model"]] = Snapshot(header["version"], header["slot"], data)
+            self.snapshots[header["model"]] = snapshot

@@ -20,6 +20,8 @@ _TIMEOUT_MS = 4000
 class LagMonitor:
     def __init__(self, cluster: Cluster, topic: str, health: LoopHealth) -> None:
         self.messages = 0
+        self.per_record = 1.0
+        """How many messages a record holds, for a topic of batches."""
         self.reachable = True
         self.offsets: dict[TopicPartition, int] = {}
         """Where finished work ends in each partition. The reader replaces it as a whole."""
@@ -53,4 +55,5 @@ class LagMonitor:
         # An empty poll says nothing about the broker, so even a standby worker sends a request.
         partitions = [*offsets] or [TopicPartition(self._topic, 0)]
         ends = self._consumer.end_offsets(partitions, _TIMEOUT_MS)
-        return sum(max(0, ends[partition] - offset) for partition, offset in offsets.items())
+        records = sum(max(0, ends[partition] - offset) for partition, offset in offsets.items())
+        return round(records * self.per_record)

@@ -94,9 +94,10 @@ class Publisher:
         self._producer.close()
 
     def _send(self, record: Record) -> Any:
+        topic, key, value, headers, partition = record
         while True:
             try:
-                return self._producer.send(**record._asdict())
+                return self._producer.send(topic, value, key, headers, partition)
             except RetriableError:
                 log.warning("Waiting for Kafka to say where %s is", record.topic)
                 self.keep_waiting()

@@ -6,7 +6,6 @@ import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 from ..monitoring.health import LoopHealth
@@ -18,13 +17,14 @@ from .cluster import Cluster
 from .dead_letters import send_dead_letters
 from .group_reader import GroupReader
 from .messages import to_message
+from .observations import pack
 from .poll_thread import PollThread
 from .publisher import Publisher, Record, TooLargeError
 
 log = logging.getLogger(__name__)
 
 _CATALOG_SECONDS = 0.2
-_BATCH = 256
+_BATCH = 500
 _LINGER_SECONDS = 1
 # A full worker that waits for links still polls, or the group would take it for dead.
 _IDLE_POLL_SECONDS = 1
@@ -54,8 +54,7 @@ class WorkerLoop:
             awaited: list[Future[Any] | None] = [poller.polling, worker.oldest]
             wait([future for future in awaited if future], _CATALOG_SECONDS, FIRST_COMPLETED)
             records = poller.collect()
-            for record in records or []:
-                worker.submit(to_message(record))
+            worker.submit([*map(to_message, records or [])])
             is_due = worker.room or time.monotonic() - polled_at > _IDLE_POLL_SECONDS
             if is_due and not stop.is_set():
                 poller.request(worker.room)
@@ -83,28 +82,27 @@ class WorkerLoop:
     def _publish(self, answered: Answered) -> None:
         observations = [seen for _, parts in answered for seen in parts]
         topic = self._cluster.topic("results")
+        values = [json.dumps(seen.result).encode() for seen in observations]
         results = [
-            Record(
-                topic, seen.result["id"].encode(), json.dumps(seen.result).encode(), seen.headers
-            )
-            for seen in observations
+            Record(topic, seen.result["id"].encode(), value, seen.headers)
+            for seen, value in zip(observations, values, strict=True)
         ]
         rejected = [(message, why) for message, parts in answered if (why := _rejection(parts))]
         with STAGE_SECONDS.labels("publish").time():
             # Observations go first, so that no result exists which the discoverer cannot revise.
             try:
-                self._publish_observations(observations)
+                self._publish_observations(observations, values)
             except TooLargeError as error:
                 log.warning("%s Some images go without their thumbnail.", error)
                 self._publish_observations(
-                    [replace(seen, thumbnail=None, frame=None) for seen in observations]
+                    [seen._replace(thumbnail=None, frame=None) for seen in observations], values
                 )
             self._publisher.publish(results)
             send_dead_letters(self._cluster, self._publisher, rejected)
 
-    def _publish_observations(self, observations: list[Observation]) -> None:
+    def _publish_observations(self, observations: list[Observation], results: list[bytes]) -> None:
         topic = self._cluster.topic("observations")
-        records = [Record(topic, o.result["id"].encode(), o.to_bytes()) for o in observations]
+        records = [Record(topic, key, value) for key, value in pack(observations, results)]
         self._publisher.publish(records)
 
 

@@ -52,7 +52,7 @@ class WorkerMetrics:
         self.batch_size = Histogram(
             "sptnet_batch_size_images",
             "Images in one run of the network",
-            buckets=(1, 2, 4, 8, 16, 32, 64, 128),
+            buckets=(1, 2, 4, 8, 16, 32, 64, 128, 256),
         )
         self.provider = Gauge("sptnet_provider_info", "ONNX Runtime's provider", ["provider"])
 
@@ -64,7 +64,7 @@ class WorkerMetrics:
 
 class DiscovererMetrics:
     def __init__(self) -> None:
-        self.vectors = Gauge("sptnet_memory_vectors", "Vectors held in FAISS")
+        self.vectors = Gauge("sptnet_memory_vectors", "Vectors held for re-discovery and review")
         self.novel_buffer = Gauge("sptnet_novel_buffer_images", "Novel images that await a class")
         self.novel_evicted = Counter(
             "sptnet_novel_evicted_images", "Images that left the memory while still novel"

@@ -121,7 +121,8 @@ def _require_samples(catalog: Catalog, class_ids: list[int]) -> None:
 
 
 def _embed_thumbnails(view: StateView, new: ModelFolder, device: str) -> Samples:
-    embeddings = np.empty((len(view.stored), starting_catalog(new).dim), np.float32)
+    start, anomalies = starting_catalog(new), []
+    embeddings = np.empty((len(view.stored), start.dim), np.float32)
     with Embedder(new, device) as embedder:
         embedded = embedder.embed(map(view.thumbnail, view.stored.tolist()))
         for index, image in enumerate(progress(embedded, "Embedding", len(view.stored))):
@@ -129,8 +130,10 @@ def _embed_thumbnails(view: StateView, new: ModelFolder, device: str) -> Samples
                 name = view.image_id(int(view.stored[index]))
                 raise UserError(f"Nothing was changed. Stored image {name!r}: {image.reason}.")
             embeddings[index] = image.embedding
+            anomalies.append(image.anomaly)
     stored = view.samples.take(view.stored)
-    return replace(stored, embeddings=embeddings, class_ids=view.class_ids[view.stored])
+    class_ids, verdicts = view.class_ids[view.stored], start.verdicts(anomalies)
+    return replace(stored, embeddings=embeddings, class_ids=class_ids, verdicts=verdicts)
 
 
 def _in_new_space(
@@ -139,10 +142,14 @@ def _in_new_space(
     """Return the state's classes and priors in the new model's space."""
     kept = old.with_classes([*old.classes, *added])
     renumbered = tuple(replace(info, id=ids.get(info.name, NOVEL)) for info in start.classes)
+    normal = start.normal
+    if normal:
+        normal = normal._replace(class_id=ids[start.info(normal.class_id).name])
     return replace(
         replace(start, classes=renumbered).with_classes(kept.classes, kept.aliases),
         version=max(old.version, start.version),
         next_id=kept.next_id,
         priors=kept.priors,
         counted_key=old.counted_key,
+        normal=normal,
     )

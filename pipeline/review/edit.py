@@ -182,7 +182,11 @@ class CatalogEdit:
         rows = np.flatnonzero((self.may_join | self.reassigned) & ~self.pinned & ~self.removed)
         if len(rows):
             embeddings = self.gallery.samples.embeddings[rows]
-            then, now = (c.assign(embeddings).class_ids for c in (self.catalog, catalog))
+            verdicts = self.gallery.samples.verdicts[rows]
+            then, now = (
+                c.overrule(c.assign(embeddings).class_ids, verdicts)
+                for c in (self.catalog, catalog)
+            )
             turned = (now != then) & np.isin(now, [*self._touched])
             turned |= self.reassigned[rows] & (now != NOVEL)
             self.class_ids[rows[turned]] = now[turned]

@@ -4,13 +4,11 @@ Without them, a class that was found during training would come up for review wi
 """
 
 import os
-from contextlib import suppress
 from functools import cached_property
 
 from sptnet.formats.datasets import Example
-from sptnet.formats.errors import BadImageError
 from sptnet.formats.stored_examples import starting_examples
-from sptnet.inference.decoders import Decoded, Decoder
+from sptnet.inference.decoders import Crop, Decoder, Task
 
 from ..state.discoverer import Discoverer
 from ..worker import MIN_THUMBNAIL_SIZE
@@ -28,10 +26,9 @@ class TrainingFiles:
         examples = starting_examples(self._discoverer.model)
         return {key: each for key, each in examples.items() if os.access(each.path, os.R_OK)}
 
-    def decode(self, key: int) -> Decoded | None:
+    def decode(self, key: int) -> Crop | None:
         if example := self.examples.get(key):
             decoder = Decoder(MIN_THUMBNAIL_SIZE, MIN_THUMBNAIL_SIZE)
-            with suppress(BadImageError):
-                (crop,) = decoder.decode_parts(example.path, [example.box])
-                return crop if isinstance(crop, Decoded) else None
+            (crop,) = decoder.decode([Task(example.path, [example.box])])[0].crops
+            return crop if isinstance(crop, Crop) else None
         return None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from sptnet.formats.boxes import Box
 from sptnet.formats.context import Context
 from sptnet.formats.errors import BadImageError, UserError
-from sptnet.inference.embedder import Embedded
 from sptnet.inference.intake import unembedded
+from sptnet.inference.jobs import Embedded
 from sptnet.inference.results import answer, context_fields
 
 from ..state.discoverer import Discoverer

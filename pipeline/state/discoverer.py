@@ -5,12 +5,14 @@ Every change is one transaction that holds the state, the transport's position a
 
 import logging
 import threading
+import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,9 +24,9 @@ from sptnet.formats import state_folder
 from sptnet.formats.context import Context
 from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.results import Answer, answer_embeddings, no_class, to_result
+from sptnet.inference.results import Answer, Result, answer_embeddings, no_class, to_result
+from sptnet.inference.thumbnails import FrameThumbnail
 
 from ..audit.sampling import PICTURES_A_DAY
 from ..monitoring import class_mix
@@ -143,37 +145,10 @@ class Discoverer:
             gap = self.settings.scene_gap
             observations = with_scenes(observations, self._store, gap, in_order=from_folder)
             if from_folder:  # No worker has published these.
-                for observation in observations:
-                    self._store.announce("results", observation.result["id"], observation.result)
-            doubted_through = self._store.get("doubted_through", 0)
-            fresh: list[tuple[Entry, Observation, int]] = []
-            drawn: list[tuple[Entry, Observation]] = []
-            for observation, own in zip(observations, self._answer(observations), strict=True):
-                said = ledger_class(observation.result)
-                place = observation.result["id"], observation.source, observation.box_key
-                entry = self._store.ledger.find(*place)
-                # After a restore, the results topic may hold revisions that the ledger lacks.
-                version = observation.result["catalog_version"]
-                doubted = version <= doubted_through
-                doubted |= version < self._lineage.since.get(observation.result["model"], 0)
-                if entry is None or (entry.class_id is None and said is not None):
-                    doubted |= entry is not None
-                    entry = self._store.ledger.add(observation)
-                    if own is not None:
-                        fresh.append((entry, observation, _class_or_novel(own)))
-                        # A doubted answer's class id may mean another class in this state.
-                        if observation.draw and not doubted:
-                            drawn.append((entry, observation))
-                else:
-                    own = None
-                verdict = own or self._recall(entry)
-                if doubted or not self._same(said, ledger_class(verdict)):
-                    self._revise(entry, verdict)
-            if drawn and self.settings.stored_images:
-                self._store.audit.add(drawn, min(PICTURES_A_DAY, self.settings.stored_images))
-            self._memory.capacity += overflow
-            self._remember(fresh, one_in)
-            self._memory.capacity -= overflow
+                results = ((seen.result["id"], seen.result, "") for seen in observations)
+                self._store.announce("results", results)
+            self._remember(self._enter(observations), one_in)
+            self._evict(overflow)
             self._store.ledger.keep_latest(self.settings.ledger_rows)
 
     def publish(self, deliver: Callable[[Catalog, list[Announcement]], None]) -> None:
@@ -284,13 +259,16 @@ class Discoverer:
         )
         revised = moved | (is_chosen != was_chosen) | edit.revise_all
         rows = np.flatnonzero(revised & is_streamed(held.keys) & ~removed)
+        entries = self._store.ledger.get_all(held.keys[rows].tolist())
+        rows = rows[np.isin(held.keys[rows], [*entries])]
         if len(rows):
+            marks = zip(held.keys[rows].tolist(), is_chosen[rows].tolist(), strict=True)
+            marked = [entries[key]._replace(by_person=mark) for key, mark in marks]
+            chosen, anomalies = class_ids[rows].tolist(), [entry.anomaly for entry in marked]
             answers = answer_embeddings(
-                held.embeddings[rows], catalog, self.model.id, class_ids[rows].tolist()
+                held.embeddings[rows], catalog, self.model.id, chosen, anomalies
             )
-            for row, given in zip(rows.tolist(), answers, strict=True):
-                if entry := self._store.ledger.get(int(held.keys[row])):
-                    self._revise(entry._replace(by_person=bool(is_chosen[row])), given)
+            self._publish_revisions([*map(self._revision, marked, answers, strict=True)])
 
     def _save_weights(self, held: Samples, weights: np.ndarray) -> None:
         changed = weights != held.weights
@@ -302,6 +280,7 @@ class Discoverer:
             self._store.samples.add_example(key, example.id, example.box, example.context)
         samples = _with_codes(samples, [example.context for example in examples])
         self._add_samples(samples, [(example.thumbnail, example.frame) for example in examples])
+        self._evict()
 
     def _add_samples(
         self, samples: Samples, pictures: Sequence[tuple[bytes | None, FrameThumbnail | None]]
@@ -310,9 +289,7 @@ class Discoverer:
         for key, (jpeg, frame) in zip(samples.keys.tolist(), pictures, strict=True):
             if jpeg and self.settings.stored_images:
                 self._store.samples.add_thumbnail(key, jpeg, frame)
-        evicted = self._memory.add(samples)
-        self._store.samples.remove(evicted.keys)
-        self.metrics.novel_evicted.inc(evicted.novel)
+        self._memory.append(samples)
 
     def _into_this_space(self, observations: Sequence[Observation]) -> list[Observation]:
         """Embed the thumbnails that an earlier model's workers sent. Their other answers stand."""
@@ -326,14 +303,19 @@ class Discoverer:
                     f"Workers with model {model} wrote to this stream, and this state "
                     f"belongs to model {self.model.id}. Give each model its own --topic-prefix."
                 )
-            converted[index] = replace(observation, embedding=None)
+            converted[index] = observation._replace(embedding=None)
             if observation.thumbnail:
                 thumbnails[index] = observation.thumbnail
         if thumbnails:
             for index, image in zip(
                 thumbnails, self.embedder.embed(thumbnails.values()), strict=True
             ):
-                converted[index] = replace(observations[index], embedding=image.embedding)
+                seen = observations[index]
+                result = {name: value for name, value in seen.result.items() if name != "anomaly"}
+                result |= {} if image.anomaly is None else {"anomaly": image.anomaly}
+                converted[index] = seen._replace(
+                    result=cast(Result, result), embedding=image.embedding
+                )
         return converted
 
     def _answer(self, observations: Sequence[Observation]) -> list[Answer | None]:
@@ -348,7 +330,9 @@ class Discoverer:
             if observation.embedding is not None and not is_current:
                 outdated[index] = observation.embedding
         if outdated:
-            again = answer_embeddings(np.stack([*outdated.values()]), self.catalog, self.model.id)
+            embeddings = np.array([*outdated.values()])
+            anomalies = [observations[index].result.get("anomaly") for index in outdated]
+            again = answer_embeddings(embeddings, self.catalog, self.model.id, None, anomalies)
             for index, given in zip(outdated, again, strict=True):
                 answers[index] = given
         return answers
@@ -365,31 +349,77 @@ class Discoverer:
             return first is second
         return self.catalog.resolve(first) == self.catalog.resolve(second)
 
-    def _revise(self, entry: Entry, given: Answer) -> None:
+    def _enter(self, observations: Sequence[Observation]) -> list[tuple[Entry, Observation, int]]:
+        """Write the ledger and the revisions. Return the new rows that have an embedding."""
+        ledger, now = self._store.ledger, time.time()
+        doubted_through = self._store.get("doubted_through", 0)
+        places = [(seen.result["id"], seen.source, seen.box_key) for seen in observations]
+        entries, keys = ledger.find_all(places), count(ledger.last_key + 1)
+        added, revisions, fresh, drawn = [], [], [], []
+        for place, seen, own in zip(places, observations, self._answer(observations), strict=True):
+            said, entry = ledger_class(seen.result), entries.get(place)
+            # After a restore, the results topic may hold revisions that the ledger lacks.
+            version = seen.result["catalog_version"]
+            doubted = version <= doubted_through
+            doubted |= version < self._lineage.since.get(seen.result["model"], 0)
+            if entry is None or (entry.class_id is None and said is not None):
+                doubted |= entry is not None
+                added.append(entry := Entry.of(next(keys), place, seen, now))
+                if own is not None:
+                    fresh.append((entry, seen, _class_or_novel(own)))
+                    # A doubted answer's class id may mean another class in this state.
+                    if seen.draw and not doubted:
+                        drawn.append((entry, seen))
+            else:
+                own = None
+            verdict = own or self._recall(entry)
+            if doubted or not self._same(said, ledger_class(verdict)):
+                revisions.append(self._revision(entry, verdict))
+                entry = revisions[-1][0]
+            entries[place] = entry
+        ledger.add(added)
+        self._publish_revisions(revisions)
+        if drawn and self.settings.stored_images:
+            self._store.audit.add(drawn, min(PICTURES_A_DAY, self.settings.stored_images))
+        return fresh
+
+    def _revision(self, entry: Entry, given: Answer) -> tuple[Entry, Result]:
         # An image's class changes only with the catalog, whose version rises even over a restore.
         revision = self.catalog.version
         entry = entry._replace(
             class_id=ledger_class(given), confidence=given["confidence"], revision=revision
         )
-        self._store.ledger.revise(entry)
+        given = cast(Answer, {**given, "novelty": entry.novelty, **entry.outputs})
         result = to_result(entry.id, given, entry.source.to_json(), revision, entry.about)
-        result["novelty"] = entry.novelty
         if labeller := entry.labelled_by(self.catalog):
             result["labelled_by"] = labeller
-        self._store.announce("results", entry.id, result, entry.headers)
-        self.metrics.revisions.inc()
+        return entry, result
+
+    def _publish_revisions(self, revisions: Sequence[tuple[Entry, Result]]) -> None:
+        self._store.ledger.revise(entry for entry, _ in revisions)
+        self._store.announce("results", ((e.id, result, e.headers) for e, result in revisions))
+        self.metrics.revisions.inc(len(revisions))
 
     def _remember(self, fresh: list[tuple[Entry, Observation, int]], one_in: int) -> None:
         kept = [row for row in fresh if row[2] == NOVEL or row[0].key % one_in == 0]
         if not kept:
             return
-        keys = np.array([entry.key for entry, _, _ in kept])
-        embeddings = np.array([observation.embedding for _, observation, _ in kept])
-        class_ids = np.array([class_id for _, _, class_id in kept])
-        weights = np.where(class_ids == NOVEL, 1, one_in)
-        samples = Samples(keys, embeddings, class_ids, np.zeros(len(kept), bool), weights)
-        samples = _with_codes(samples, [Context(entry.camera, entry.scene) for entry, _, _ in kept])
-        self._add_samples(samples, [(seen.thumbnail, seen.frame) for _, seen, _ in kept])
+        entries, observations, class_ids = zip(*kept, strict=True)
+        samples = Samples(
+            np.array([entry.key for entry in entries]),
+            np.array([seen.embedding for seen in observations]),
+            np.array(class_ids),
+            np.zeros(len(kept), bool),
+            np.where(np.equal(class_ids, NOVEL), 1, one_in),
+            verdicts=self.catalog.verdicts([entry.anomaly for entry in entries]),
+        )
+        pictures = [(seen.thumbnail, seen.frame) for seen in observations]
+        self._add_samples(_with_codes(samples, entries), pictures)
+
+    def _evict(self, overflow: int = 0) -> None:
+        evicted = self._memory.evict(overflow)
+        self._store.samples.remove(evicted.keys)
+        self.metrics.novel_evicted.inc(evicted.novel)
 
     def _report(self) -> None:
         known = sum(info.known for info in self.catalog.classes)
@@ -400,7 +430,7 @@ class Discoverer:
         CATALOG_VERSION.labels("discoverer").set(self.catalog.version)
 
 
-def _with_codes(samples: Samples, contexts: Sequence[Context]) -> Samples:
+def _with_codes(samples: Samples, contexts: Sequence[Context | Entry]) -> Samples:
     cameras = text_codes([context.camera for context in contexts], len(samples), "cameras")
     scenes = text_codes([context.scene for context in contexts], len(samples), "scenes")
     return replace(samples, cameras=cameras, scenes=scenes)

@@ -15,7 +15,7 @@ from sptnet.formats.context import Context
 from .decision_log import NewDecision
 
 if TYPE_CHECKING:
-    from sptnet.inference.decoders import FrameThumbnail
+    from sptnet.inference.thumbnails import FrameThumbnail
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,9 @@ an image that comes back is recognised for as long as its label is kept.
 """
 
 import hashlib
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -42,19 +43,27 @@ class FileTable:
         row = self._db.execute(query, (folder, name)).fetchone()
         return row and SeenFile._make(row)
 
-    def id_of(self, fingerprint: bytes) -> str | None:
+    def seen_before(self, names: Sequence[str]) -> set[str]:
+        """Return those that a file of any folder has, or that are an id in the ledger."""
+        query = (
+            "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM files WHERE name = value) "
+            "OR EXISTS (SELECT 1 FROM ledger WHERE ledger.id = value)"
+        )
+        return {name for (name,) in self._db.execute(query, (json.dumps(names),))}
+
+    def id_of(self, file: SeenFile) -> str | None:
         """Return the id under which this image was answered, in whichever folder."""
         query = (
-            "SELECT id FROM files WHERE fingerprint = :value "
-            "UNION ALL SELECT id FROM ledger WHERE fingerprint = :value LIMIT 1"
+            "SELECT id FROM files WHERE name = ?1 AND fingerprint = ?2 "
+            "UNION ALL SELECT id FROM ledger WHERE fingerprint = ?2 LIMIT 1"
         )
-        row = self._db.execute(query, {"value": fingerprint}).fetchone()
+        row = self._db.execute(query, (file.name, file.fingerprint)).fetchone()
         return row and row[0]
 
-    def add(self, files: Iterable[SeenFile]) -> None:
-        for file in files:
-            self.remove(file.folder, [file.name])  # REPLACE would not run the trigger.
-            self._db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", file)
+    def add(self, files: Sequence[SeenFile]) -> None:
+        query = "DELETE FROM files WHERE folder = ? AND name = ?"  # REPLACE runs no trigger.
+        self._db.executemany(query, [file[:2] for file in files])
+        self._db.executemany("INSERT INTO files VALUES (?, ?, ?, ?, ?, ?)", files)
 
     def remove(self, folder: bytes, names: Iterable[str] | None) -> None:
         """Forget some files of a folder, or all."""

@@ -2,9 +2,8 @@
 
 import json
 import sqlite3
-import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.formats.boxes import AnyBox, parse_box
@@ -19,6 +18,9 @@ from sptnet.inference.results import (
 )
 
 from ..records import Observation, Source, pack_headers
+
+type Place = tuple[str, Source, str]
+"""An id, a source and a `box_key`. The ledger has one row for each."""
 
 
 def box_of_key(key: str) -> AnyBox | None:
@@ -48,6 +50,26 @@ class Entry(NamedTuple):
     scene: str | None
     time: str | None
     by_person: bool
+    subject: str | None
+    """JSON."""
+    anomaly: float | None
+
+    @classmethod
+    def of(cls, key: int, place: Place, observation: Observation, seen: float) -> Entry:
+        """Return the row for a worker's answer."""
+        (image_id, source, box), result = place, observation.result
+        answer = ledger_class(result), result["confidence"], result["novelty"], 0
+        arrival = result.get("reason"), pack_headers(observation.headers), seen
+        about = box, result.get("camera"), result.get("scene"), result.get("time")
+        subject = json.dumps(result["subject"]) if "subject" in result else None
+        outputs = subject, result.get("anomaly")
+        return cls(key, image_id, *source, *answer, *arrival, *about, False, *outputs)
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The subject and the anomaly score, if the network gave them."""
+        fields = {"subject": self.subject and json.loads(self.subject), "anomaly": self.anomaly}
+        return {name: value for name, value in fields.items() if value is not None}
 
     @property
     def source(self) -> Source:
@@ -72,7 +94,7 @@ class Entry(NamedTuple):
 _SELECT = f"SELECT {', '.join(Entry._fields)} FROM ledger"
 _REPLACE = (
     f"REPLACE INTO ledger ({', '.join(Entry._fields)}) "
-    f"VALUES (NULL{', ?' * (len(Entry._fields) - 1)})"
+    f"VALUES ({', '.join('?' * len(Entry._fields))})"
 )
 _SAME_SOURCE = "id = ? AND topic = ? AND partition = ? AND offset = ? AND timestamp = ?"
 # Offsets order one partition. Only timestamps can order an id that turned up in several.
@@ -107,6 +129,16 @@ class Ledger:
     def find(self, image_id: str, source: Source, box: str) -> Entry | None:
         return next(self._select(f"WHERE {_SAME_SOURCE} AND box = ?", image_id, *source, box), None)
 
+    def find_all(self, places: Sequence[Place]) -> dict[Place, Entry]:
+        query = (
+            "SELECT value FROM json_each(?) "
+            "WHERE EXISTS (SELECT 1 FROM ledger WHERE ledger.id = value)"
+        )
+        ids = {name for (name,) in self._db.execute(query, (json.dumps([p[0] for p in places]),))}
+        # Older releases of SQLite end a JSON text at its first NUL.
+        held = (place for place in places if place[0] in ids or "\0" in place[0])
+        return {place: entry for place in held if (entry := self.find(*place))}
+
     def scene_of(self, image_id: str, source: Source) -> str | None:
         """Return the scene that any box of a source was given."""
         rows = self._select(f"WHERE {_SAME_SOURCE} AND scene NOT NULL LIMIT 1", image_id, *source)
@@ -129,6 +161,10 @@ class Ledger:
     def get(self, key: int) -> Entry | None:
         return next(self._select("WHERE key = ?", key), None)
 
+    def get_all(self, keys: Sequence[int]) -> dict[int, Entry]:
+        rows = self._select("WHERE key IN (SELECT value FROM json_each(?))", json.dumps(keys))
+        return {entry.key: entry for entry in rows}
+
     def entries(self, every_source: bool = False) -> Iterator[Entry]:
         """Yield the latest source of each id, or all sources, in order of arrival."""
         where = "" if every_source else f"WHERE key IN ({_LATEST_OF_EACH_ID})"
@@ -149,31 +185,15 @@ class Ledger:
         query = "SELECT key FROM samples CROSS JOIN ledger USING (key) WHERE by_person"
         return {key for (key,) in self._db.execute(query)}
 
-    def add(self, observation: Observation) -> Entry:
-        """Write a worker's answer, in place of any earlier row for its source and box."""
-        result = observation.result
-        values = (
-            result["id"],
-            *observation.source,
-            ledger_class(result),
-            result["confidence"],
-            result["novelty"],
-            0,
-            result.get("reason"),
-            pack_headers(observation.headers),
-            time.time(),
-            observation.box_key,
-            *map(result.get, ("camera", "scene", "time")),
-            False,
-        )
-        cursor = self._db.execute(_REPLACE, values)
-        return Entry._make((cursor.lastrowid, *values))
+    def add(self, entries: Iterable[Entry]) -> None:
+        """Write rows with keys above `last_key`, in place of any earlier ones for their places."""
+        self._db.executemany(_REPLACE, entries)
 
-    def revise(self, entry: Entry) -> None:
-        self._db.execute(
-            "UPDATE ledger SET class_id = :class_id, confidence = :confidence, "
-            "revision = :revision, by_person = :by_person WHERE key = :key",
-            entry._asdict(),
+    def revise(self, entries: Iterable[Entry]) -> None:
+        self._db.executemany(
+            "UPDATE ledger SET class_id = ?, confidence = ?, revision = ?, by_person = ? "
+            "WHERE key = ?",
+            ((e.class_id, e.confidence, e.revision, e.by_person, e.key) for e in entries),
         )
 
     def keep_latest(self, rows: int) -> None:

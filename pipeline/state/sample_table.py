@@ -1,4 +1,4 @@
-"""The stored vectors, from which FAISS is rebuilt, and the thumbnails of their images."""
+"""The stored vectors, from which the memory is rebuilt, and the thumbnails of their images."""
 
 import hashlib
 import json
@@ -13,12 +13,12 @@ from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.samples import Samples
 from sptnet.formats.boxes import AnyBox, Box, box_key
 from sptnet.formats.context import Context
-from sptnet.inference.decoders import FrameThumbnail
+from sptnet.inference.thumbnails import FrameThumbnail
 
 from .ledger import box_of_key
 
 _HALF = np.dtype("<f2")
-_COLUMNS = "key, class_id, pinned, weight, camera_code, scene_code, embedding"
+_COLUMNS = "key, class_id, pinned, weight, camera_code, scene_code, verdict, embedding"
 
 # Ranks each class's thumbnails with a person's choices first, then the newest. Over the total, the
 # largest classes give up theirs first. Novel images have no class, so only the total binds them.
@@ -58,8 +58,8 @@ class SampleTable:
     def load(self, dim: int) -> Samples:
         query = f"SELECT {_COLUMNS} FROM samples ORDER BY key"
         rows = self._db.execute(query).fetchall()
-        keys, *columns = (np.array([row[i] for row in rows]) for i in range(6))
-        embeddings = np.frombuffer(b"".join(row[6] for row in rows), _HALF).reshape(-1, dim)
+        keys, *columns = (np.array([row[i] for row in rows]) for i in range(7))
+        embeddings = np.frombuffer(b"".join(row[7] for row in rows), _HALF).reshape(-1, dim)
         return Samples(keys, embeddings, *columns)
 
     def count_after(self, key: int) -> int:
@@ -67,10 +67,10 @@ class SampleTable:
 
     def add(self, samples: Samples) -> None:
         columns = [samples.keys, samples.class_ids, samples.pinned, samples.weights]
-        columns += [samples.cameras, samples.scenes]
+        columns += [samples.cameras, samples.scenes, samples.verdicts]
         vectors = map(np.ndarray.tobytes, samples.embeddings.astype(_HALF))
         rows = zip(*(column.tolist() for column in columns), vectors, strict=True)
-        self._db.executemany(f"INSERT INTO samples ({_COLUMNS}) VALUES (?{6 * ', ?'})", rows)
+        self._db.executemany(f"INSERT INTO samples ({_COLUMNS}) VALUES (?{7 * ', ?'})", rows)
 
     def replace_all(self, samples: Samples) -> None:
         """Hold these samples in place of all others. Keys that stay keep their thumbnails."""
@@ -88,8 +88,9 @@ class SampleTable:
         self._db.executemany("UPDATE samples SET weight = ? WHERE key = ?", rows)
 
     def remove(self, keys: np.ndarray) -> None:
-        for table in ("samples", "images", "examples"):
-            self._db.executemany(f"DELETE FROM {table} WHERE key = ?", zip(keys.tolist()))
+        for table in ("samples", "images", "examples") if len(keys) else ():
+            query = f"DELETE FROM {table} WHERE key IN (SELECT value FROM json_each(?))"
+            self._db.execute(query, (json.dumps(keys.tolist()),))
 
     def add_example(self, key: int, image_id: str, box: AnyBox | None, context: Context) -> None:
         row = (image_id, time.time(), box_key(box), context.camera, context.scene, context.time)

@@ -1,7 +1,6 @@
 """Giving scenes to arriving frames. The discoverer does it, since it sees all of a camera's."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sptnet.formats.context import Context
 from sptnet.formats.scenes import Scenes
@@ -30,7 +29,7 @@ def with_scenes(
     names = {at: store.ledger.scene_of(*at) or scenes.assign(frames[at]).scene for at in order}
     store.set(scenes=scenes.state())
     return [
-        replace(seen, result={**seen.result, "scene": scene})
+        seen._replace(result={**seen.result, "scene": scene})
         if (scene := names.get((seen.result["id"], seen.source)))
         else seen
         for seen in observations

@@ -92,6 +92,8 @@ _NEW_COLUMNS = [
     ("offsets", "leader_epoch", "INTEGER", "NULL"),
     ("ledger", "fingerprint", "BLOB", "NULL"),
     ("ledger", "by_person", "INTEGER NOT NULL", "0"),
+    ("ledger", "subject", "TEXT", "NULL"),
+    ("ledger", "anomaly", "REAL", "NULL"),
     *(
         (table, *column)
         for table in ("ledger", "examples")
@@ -104,6 +106,7 @@ _NEW_COLUMNS = [
     ),
     ("samples", "camera_code", "INTEGER NOT NULL", "0"),
     ("samples", "scene_code", "INTEGER NOT NULL", "0"),
+    ("samples", "verdict", "INTEGER NOT NULL", "0"),
     ("images", "frame", "BLOB", "NULL"),
     ("images", "outline", "TEXT", "NULL"),
 ]
@@ -153,7 +156,7 @@ CREATE TABLE files (
 );
 INSERT INTO files SELECT x'', id, signature, '', fingerprint(id, digest), id FROM old_files;
 DROP TABLE old_files;
-CREATE INDEX files_by_fingerprint ON files (fingerprint);
+CREATE INDEX files_by_name ON files (name, fingerprint);
 CREATE INDEX ledger_by_fingerprint ON ledger (fingerprint) WHERE fingerprint NOT NULL;
 CREATE TRIGGER keep_fingerprint AFTER DELETE ON files BEGIN
     UPDATE ledger SET fingerprint = old.fingerprint

@@ -15,7 +15,8 @@ from sptnet.formats import state_folder
 from sptnet.formats.errors import UserError
 from sptnet.formats.files import is_clutter
 from sptnet.formats.folders import unfinished_writes
-from sptnet.formats.model_folder import CATALOG, SAMPLES, ModelFolder
+from sptnet.formats.model_folder import SAMPLES, ModelFolder
+from sptnet.inference.recognizer import starting_catalog
 
 from ..records import Announcement, Channel, unpack_headers
 from . import schema
@@ -61,9 +62,8 @@ class Store(StateReader):
 
     def save_catalog(self, model: str, catalog: Catalog, events: Iterable[ClassEvent]) -> None:
         self._db.execute("REPLACE INTO catalogs VALUES (?, ?)", (model, catalog.to_bytes()))
-        for event in events:
-            fields = asdict(event) | {"catalog_version": catalog.version}
-            self.announce("classes", str(event.class_id), fields)
+        version = {"catalog_version": catalog.version}
+        self.announce("classes", ((str(e.class_id), asdict(e) | version, "") for e in events))
 
     def switch_model(self, model: ModelFolder, catalog: Catalog, samples: Samples) -> None:
         """Replace the catalog and all vectors by those of another model, in one transaction."""
@@ -76,10 +76,11 @@ class Store(StateReader):
             self.set(lineage=lineage, model=model.id, model_path=str(model.path.resolve()))
 
     def announce(
-        self, channel: Channel, key: str, value: Mapping[str, Any], headers: str = ""
+        self, channel: Channel, items: Iterable[tuple[str, Mapping[str, Any], str]]
     ) -> None:
-        row = (channel, key, json.dumps(value), headers)
-        self._db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row)
+        """Put keys, values and packed headers in the outbox."""
+        rows = ((channel, key, json.dumps(value), headers) for key, value, headers in items)
+        self._db.executemany("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", rows)
 
     def outbox(self, limit: int = 1000) -> list[Announcement]:
         rows = self._db.execute("SELECT * FROM outbox ORDER BY sequence LIMIT ?", (limit,))
@@ -138,7 +139,7 @@ def _create(folder: Path, model: ModelFolder) -> None:
         db.executescript(f"PRAGMA journal_mode = MEMORY; {schema.VERSION_1}")
         schema.migrate(db)
         db.executemany("INSERT INTO meta VALUES (?, ?)", [(k, json.dumps(meta[k])) for k in meta])
-        catalog = model.verified(CATALOG).read_bytes()
+        catalog = starting_catalog(model).to_bytes()
         db.execute("INSERT INTO catalogs VALUES (?, ?)", (model.id, catalog))
         SampleTable(db).add(Samples.from_bytes(model.verified(SAMPLES).read_bytes()))
     partial.rename(folder / state_folder.DATABASE)

@@ -1,4 +1,4 @@
-"""A state's classes, samples and thumbnails at one moment, without FAISS or its lock."""
+"""A state's classes, samples and thumbnails at one moment, without its lock."""
 
 import hashlib
 from collections import Counter, defaultdict

@@ -1,6 +1,7 @@
 """The predict command."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -58,4 +59,4 @@ def predict(
         listing.require_allowed(images, recognizer.fetcher)
         described = ((each.id, each.place, each.context) for each in describer.with_scenes(images))
         for result in recognizer.answer_described(described):
-            print(json.dumps(result))
+            sys.stdout.write(json.dumps(result) + "\n")

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from sptnet.discovery.inputs import as_embeddings
 from sptnet.discovery.model import Model, familiar_chance, familiarity_cues
 from sptnet.discovery.packing import pack, unpack
 from sptnet.discovery.priors import prior_logits
+from sptnet.discovery.samples import ANOMALOUS, NORMAL
 from sptnet.discovery.settings import DiscoverySettings
 from sptnet.discovery.vectors import blocks, softmax, top_columns
 from sptnet.formats.errors import UserError
@@ -29,6 +31,13 @@ class ClassInfo:
     reviewed: bool = False
     """A person decided on it, so re-discovery never merges it away, retires or renames it."""
     dismissed: bool = False
+
+
+class Normal(NamedTuple):
+    """An image has this class exactly if the network's anomaly score is below the threshold."""
+
+    class_id: int
+    threshold: float
 
 
 def automatic_name(class_id: int, taken: Container[str] = ()) -> str:
@@ -63,6 +72,7 @@ class Catalog:
     model: Model
     trial_keys: np.ndarray
     """The labelled samples that a tuned network has not learnt from. Empty if it was not tuned."""
+    normal: Normal | None = None
 
     @property
     def dim(self) -> int:
@@ -71,6 +81,10 @@ class Catalog:
     @cached_property
     def ids(self) -> np.ndarray:
         return np.array([info.id for info in self.classes], dtype=np.int64)
+
+    @cached_property
+    def name_by_id(self) -> dict[int, str]:
+        return {info.id: info.name for info in self.classes}
 
     @cached_property
     def _positions(self) -> dict[int, int]:
@@ -104,14 +118,44 @@ class Catalog:
         names = [*(info.name for info in self.classes), None]
         return [names[position] for position in self.positions(class_ids).tolist()]
 
-    def assign(self, embeddings: ArrayLike) -> Answers:
-        """Answer for each row, whatever the other rows are."""
+    def verdicts(self, anomalies: ArrayLike) -> np.ndarray:
+        """Return NORMAL or ANOMALOUS for each score, and 0 for None."""
+        scores = np.asarray(anomalies, dtype=float)
+        limit = self.normal.threshold if self.normal else np.nan
+        return np.select([scores < limit, scores >= limit], [NORMAL, ANOMALOUS]).astype(np.int8)
+
+    def overrule(self, class_ids: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
+        """Give normal images the normal class, and take it from anomalous ones, which are novel."""
+        if self.normal is None:
+            return class_ids
+        normal = self.resolve(self.normal.class_id)
+        barred = (verdicts == ANOMALOUS) & (class_ids == normal)
+        return np.select([verdicts == NORMAL, barred], [normal, NOVEL], class_ids)
+
+    def assign(self, embeddings: ArrayLike, anomalies: Any = None) -> Answers:
+        """Answer for each row, whatever the other rows are. A row's anomaly score may be None."""
         table = as_embeddings(embeddings, self.dim)
         if not self.classes:
             ones, none = np.ones(len(table), np.float32), np.empty((len(table), 0), np.int64)
             return Answers(np.full(len(table), NOVEL), 0 * ones, ones, none, none.astype("f4"))
         parts = [self._answer(table[rows]) for rows in blocks(len(table), self.dim + len(self.ids))]
-        return Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        answers = Answers(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        if self.normal is None or anomalies is None:
+            return answers
+        return self._judged(answers, np.asarray(anomalies, dtype=float))
+
+    def _judged(self, answers: Answers, anomalies: np.ndarray) -> Answers:
+        """A normal image's first candidate is the normal class, with a chance of 1 - anomaly."""
+        verdicts = self.verdicts(anomalies)
+        class_ids = self.overrule(answers.class_ids, verdicts)
+        rows = np.flatnonzero((verdicts == NORMAL) & (class_ids != NOVEL))
+        ids, scores = answers.candidate_ids, answers.candidate_scores
+        normal, anomaly = class_ids[rows, None], anomalies[rows, None]
+        others = np.argsort(ids[rows] == normal, axis=1, kind="stable")[:, :-1]
+        ids[rows] = np.hstack([normal, np.take_along_axis(ids[rows], others, 1)])
+        rest = anomaly * np.take_along_axis(scores[rows], others, 1)
+        scores[rows] = np.hstack([1 - anomaly, rest])
+        return replace(answers, class_ids=class_ids, confidence=scores[:, 0])
 
     def _answer(self, embeddings: np.ndarray) -> tuple[np.ndarray, ...]:
         # Matrix products round differently by batch size. Double precision hides that.
@@ -155,12 +199,14 @@ class Catalog:
     def to_bytes(self) -> bytes:
         fields = {
             "version": self.version,
-            "classes": [asdict(info) for info in self.classes],
+            "classes": [*map(vars, self.classes)],
             "aliases": sorted(self.aliases.items()),
             "next_id": self.next_id,
             "counted_key": self.counted_key,
             "settings": asdict(self.settings),
         }
+        if self.normal:
+            fields["normal"] = self.normal
         arrays = {"priors": self.priors, "trial_keys": self.trial_keys, **asdict(self.model)}
         arrays[_STORED_LOGIT_SCALE] = arrays.pop("logit_scale")
         return pack("catalog", arrays, fields)
@@ -178,4 +224,5 @@ class Catalog:
             counted_key=fields["counted_key"],
             settings=DiscoverySettings(**fields["settings"]),
             model=Model(logit_scale=arrays.pop(_STORED_LOGIT_SCALE), **arrays),
+            normal=Normal(*fields["normal"]) if "normal" in fields else None,
         )

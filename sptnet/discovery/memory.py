@@ -1,8 +1,7 @@
-"""The capped buffer of vectors, held in FAISS."""
+"""The capped buffer of vectors."""
 
 from dataclasses import dataclass
 
-import faiss
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,13 +9,13 @@ from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.eviction import eviction_order, novel_share
 from sptnet.discovery.inputs import as_embeddings
 from sptnet.discovery.samples import COLUMN_TYPES, Samples
-from sptnet.discovery.vectors import unit
-from sptnet.formats.errors import UserError
 
 _COLUMNS = [(name, dtype) for name, dtype in COLUMN_TYPES.items() if name != "embeddings"]
-_ROW = np.dtype([*_COLUMNS, ("length", np.float32)])
+_ROW = np.dtype([*_COLUMNS, ("slot", np.int64)])
+# NumPy copies a structured row field by field, and raw bytes ten times faster.
+_RAW = np.dtype((np.void, _ROW.itemsize))
 _HALF_MAX = float(np.finfo(np.float16).max)
-# Removing from a flat index moves all of it, so a full memory frees this share at a time.
+# Choosing what to evict sorts all samples, so a full memory frees this share at a time.
 _FREED_SHARE = 0.02
 
 
@@ -27,12 +26,8 @@ class Evicted:
     """How many of them were still novel."""
 
 
-def _half_precision(embeddings: np.ndarray) -> np.ndarray:
-    return embeddings.clip(-_HALF_MAX, _HALF_MAX).astype(np.float16).astype(np.float32)
-
-
 class Memory:
-    """Samples, searchable by cosine. Only pinned samples can take it over its capacity.
+    """Samples. Only pinned samples can take it over its capacity.
 
     Embeddings are rounded to float16 on the way in, as storage rounds them, so a memory that is
     rebuilt from storage behaves like the original. One thread at a time may call it.
@@ -42,11 +37,10 @@ class Memory:
         self.capacity = capacity
         self._freed = int(_FREED_SHARE * capacity)
         self._rows = np.empty(0, dtype=_ROW)
-        self._index: faiss.Index = faiss.IndexFlatIP(samples.embeddings.shape[1])
-        self._on_gpu = faiss.get_num_gpus() > 0
-        if self._on_gpu:
-            self._index = faiss.index_cpu_to_all_gpus(self._index, ngpu=1)
-        self._append(samples)
+        # A sample's `slot` is its row in this table, so that no vector moves when others go.
+        self._vectors = np.empty((0, samples.embeddings.shape[1]), np.float16)
+        self._free_slots: list[int] = []
+        self.append(samples)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -65,13 +59,18 @@ class Memory:
         return int((self._waiting & (self._rows["keys"] > key)).sum())
 
     def add(self, samples: Samples) -> Evicted:
-        self._append(samples)
+        self.append(samples)
+        return self.evict()
+
+    def evict(self, overflow: int = 0) -> Evicted:
+        """Make room, if it is more than `overflow` over its capacity."""
+        capacity = self.capacity + overflow
         rows = self._rows
         doomed = np.empty(0, dtype=np.int64)
-        if len(rows) > self.capacity:
-            surplus = len(rows) - self.capacity + self._freed
+        if len(rows) > capacity:
+            surplus = len(rows) - capacity + self._freed
             order = eviction_order(
-                rows["keys"], rows["class_ids"], rows["pinned"], rows["weights"] == 0, self.capacity
+                rows["keys"], rows["class_ids"], rows["pinned"], rows["weights"] == 0, capacity
             )
             doomed = np.sort(order[:surplus])
             self._drop(doomed)
@@ -96,18 +95,8 @@ class Memory:
         """Return a copy of all samples, in order of their keys."""
         order = np.argsort(self._rows["keys"], kind="stable")
         rows = self._rows[order]
-        embeddings = _half_precision(self._directions()[order] * rows["length"][:, None])
+        embeddings = self._vectors[rows["slot"]]
         return Samples(embeddings=embeddings, **{name: rows[name] for name, _ in _COLUMNS})
-
-    def nearest(self, embeddings: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the keys and cosines of the `k` nearest samples, or of all if there are fewer."""
-        queries = unit(as_embeddings(embeddings, self._index.d))
-        if k < 1:
-            raise UserError(f"k must be at least 1, not {k}.")
-        if not len(self):
-            return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0), np.float32)
-        similarities, rows = self._index.search(queries, min(k, len(self)))
-        return self._rows["keys"][rows], similarities
 
     @property
     def _waiting(self) -> np.ndarray:
@@ -118,25 +107,21 @@ class Memory:
         _, rows, given = np.intersect1d(self._rows["keys"], keys, return_indices=True)
         self._rows[column][rows] = np.broadcast_to(values, np.shape(keys))[given]
 
-    def _append(self, samples: Samples) -> None:
-        embeddings = _half_precision(as_embeddings(samples.embeddings, self._index.d))
+    def append(self, samples: Samples) -> None:
+        """Add samples, and evict none."""
+        held, dim = self._vectors.shape
+        embeddings = as_embeddings(samples.embeddings, dim).clip(-_HALF_MAX, _HALF_MAX)
+        if (lacking := len(samples) - len(self._free_slots)) > 0:
+            added = max(lacking, held // 4)
+            self._vectors = np.concatenate([self._vectors, np.empty((added, dim), np.float16)])
+            self._free_slots += range(held, held + added)
         rows = np.empty(len(samples), dtype=_ROW)
         for name, _ in _COLUMNS:
             rows[name] = getattr(samples, name)
-        rows["length"] = np.linalg.norm(embeddings, axis=1)
-        self._index.add(unit(embeddings))
-        self._rows = np.concatenate([self._rows, rows])
-
-    def _directions(self) -> np.ndarray:
-        return self._index.reconstruct_n(0, len(self))
+        rows["slot"] = slots = [self._free_slots.pop() for _ in range(len(samples))]
+        self._vectors[slots] = embeddings
+        self._rows = np.concatenate([self._rows.view(_RAW), rows.view(_RAW)]).view(_ROW)
 
     def _drop(self, rows: np.ndarray) -> None:
-        if not len(rows):
-            return
-        if self._on_gpu:  # A GPU index cannot remove vectors.
-            kept = np.delete(self._directions(), rows, axis=0)
-            self._index.reset()
-            self._index.add(kept)
-        else:
-            self._index.remove_ids(faiss.IDSelectorBatch(rows))
-        self._rows = np.delete(self._rows, rows)
+        self._free_slots += self._rows["slot"][rows].tolist()
+        self._rows = np.delete(self._rows.view(_RAW), rows).view(_ROW)

@@ -14,6 +14,7 @@ import numpy as np
 
 from sptnet.discovery.packing import pack, unpack
 from sptnet.discovery.pair_features import Pairs
+from sptnet.discovery.vectors import blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,12 @@ class Scorer:
         """Return (pairs,) log-odds. Features are clipped to the range that training saw."""
         if pairs.names != self.names:
             raise ValueError("The scorer was trained on other features. Train it again.")
-        signal = pairs.features.clip(self.weights["low"], self.weights["high"])
+        # A block's activations stay in the cache.
+        parts = blocks(len(pairs.features), 8 * len(self.weights["bias0"]))
+        return np.concatenate([self._log_odds(pairs.features[rows]) for rows in parts])
+
+    def _log_odds(self, features: np.ndarray) -> np.ndarray:
+        signal = features.clip(self.weights["low"], self.weights["high"])
         for layer in "01":
             signal = signal @ self.weights[f"weight{layer}"]
             signal += self.weights[f"bias{layer}"]

@@ -1,6 +1,6 @@
 """Re-discovery: the next catalog, from the last one and a snapshot of the memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,8 +19,10 @@ from sptnet.discovery.identity import (
 )
 from sptnet.discovery.learning import LabelledRows, learn_model
 from sptnet.discovery.model import familiarity_cues
+from sptnet.discovery.outcome import Rediscovery
 from sptnet.discovery.priors import prior_logits, update_priors
 from sptnet.discovery.samples import Samples, arrival_times
+from sptnet.discovery.schedule import rediscovery_due
 from sptnet.discovery.vectors import evenly, rank_in_group
 from sptnet.discovery.working_set import WorkingSet
 
@@ -34,28 +36,29 @@ _INTACT = 0.9
 _TRUST_ROWS = 2000
 
 
-@dataclass(frozen=True, eq=False)
-class Rediscovery:
-    catalog: Catalog
-    class_ids: np.ndarray
-    events: list[ClassEvent]
-    weights: np.ndarray
-    """The samples' new weights. Repeats get 0, and so are evicted first."""
-
-
-def rediscovery_due(new_images: int, memory_len: int, at_least: int = 250) -> bool:
-    """Space re-discoveries out as the memory grows, so that their cost per image stays flat."""
-    return new_images >= max(at_least, memory_len // 6)
-
-
 def refit(catalog: Catalog, samples: Samples) -> Catalog:
     """Return the next version, with each class's model learnt from the samples as labelled."""
-    data = WorkingSet.of(catalog, samples)
+    data = WorkingSet.of(catalog, samples.where(~samples.cleared))
     return _learnt(catalog, data, data.groups)
 
 
 def rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
-    """Cluster the samples afresh around the pinned ones, and carry the class ids over."""
+    """Cluster the samples afresh around the pinned ones, and carry the class ids over.
+
+    Those that the network found normal take no part, and no anomalous one joins the normal class.
+    """
+    rows = ~samples.cleared
+    found = _rediscover(catalog, samples.where(rows))
+    given, weights = found.catalog.live_ids(samples.class_ids), samples.weights.copy()
+    class_ids = given.copy()
+    class_ids[rows], weights[rows] = found.class_ids, found.weights
+    # After a change of model, a normal image may still have another class.
+    moved = (class_ids != given) | samples.cleared
+    class_ids[moved] = found.catalog.overrule(class_ids[moved], samples.verdicts[moved])
+    return replace(found, class_ids=class_ids, weights=weights)
+
+
+def _rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     data = WorkingSet.of(catalog, samples)
     waiting, nearest = data.groups == NOVEL, data.groups.copy()
     rows = np.flatnonzero(waiting & data.is_thing)

@@ -11,6 +11,9 @@ from sptnet.formats.errors import UserError
 # negative keys, and the examples that people teach count down from this one.
 FIRST_EXAMPLE_KEY = -(2**40)
 
+# What a network with an anomaly output made of an image. Any other network leaves 0.
+NORMAL, ANOMALOUS = -1, 1
+
 _NOT_GIVEN = np.empty(0)
 COLUMN_TYPES = {
     "keys": np.int64,
@@ -20,6 +23,7 @@ COLUMN_TYPES = {
     "weights": np.float32,
     "cameras": np.int64,
     "scenes": np.int64,
+    "verdicts": np.int8,
 }
 
 
@@ -51,6 +55,7 @@ class Samples:
     cameras: np.ndarray = field(default_factory=lambda: _NOT_GIVEN)
     """Codes from `text_codes`, which are 0 where none was given."""
     scenes: np.ndarray = field(default_factory=lambda: _NOT_GIVEN)
+    verdicts: np.ndarray = field(default_factory=lambda: _NOT_GIVEN)
 
     def __post_init__(self) -> None:
         for name, dtype in COLUMN_TYPES.items():
@@ -66,6 +71,14 @@ class Samples:
 
     def take(self, rows: np.ndarray | slice) -> Samples:
         return Samples(**{name: column[rows] for name, column in vars(self).items()})
+
+    def where(self, mask: np.ndarray) -> Samples:
+        return self if mask.all() else self.take(mask)
+
+    @property
+    def cleared(self) -> np.ndarray:
+        """Marks those that the network found normal, and no person has placed."""
+        return (self.verdicts == NORMAL) & ~self.pinned
 
     @classmethod
     def concatenate(cls, *parts: Samples) -> Samples:

@@ -39,7 +39,7 @@ def top_columns(table: np.ndarray, count: int) -> np.ndarray:
     """Return the columns of each row's `count` largest values, largest first."""
     count = min(count, table.shape[1])
     rows = np.arange(len(table))
-    if count > 4:
+    if count > 5:
         columns = np.argpartition(table, -count, axis=1)[:, -count:]
         order = np.argsort(-table[rows[:, None], columns], axis=1, kind="stable")
         return columns[rows[:, None], order]

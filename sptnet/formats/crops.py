@@ -34,6 +34,10 @@ class Frame:
         factor = max(1, min(right - left, bottom - top) // (2 * self.size))
         return self.picture.reduce(factor, (left, top, right, bottom))
 
+    def region(self, box: AnyBox | None) -> Box:
+        """Return what `crop` shows, in pixels of the picture before scaling."""
+        return Box(0, 0, *self.full_size) if box is None else crop_region(box, *self.full_size)
+
     def pixels(self, box: AnyBox | None) -> Pixels:
         """Return the network's input, uint8 (size, size, 3)."""
         return to_pixels(self.crop(box), self.size)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from sptnet.formats.errors import UserError
@@ -19,7 +19,7 @@ _CLUTTER = {
     *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
 }
 _UNFINISHED = (".crdownload", ".filepart", ".part", ".partial", ".tmp")
-_SIDECARS = {".aae", ".csv", ".json", ".thm", ".txt", ".xml", ".xmp", ".yaml", ".yml"}
+_SIDECARS = (".aae", ".csv", ".json", ".thm", ".txt", ".xml", ".xmp", ".yaml", ".yml")
 
 
 def warn_skipped(path: Path, reason: str) -> None:
@@ -32,10 +32,15 @@ def list_images(folder: Path, on_skip: OnSkip = warn_skipped) -> list[Path]:
     The extension decides nothing else: the decoder says what is an image.
     `on_skip(path, reason)` is called for each unreadable subfolder and each link loop.
     """
+    return [path for _, path in named_images(folder, on_skip)]
+
+
+def named_images(folder: Path, on_skip: OnSkip = warn_skipped) -> list[tuple[str, Path]]:
+    """As `list_images`, with each file's `image_id` below the folder."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder.")
     try:
-        return list(_walk(folder, frozenset(), on_skip))
+        return list(_walk(folder, "", frozenset(), on_skip))
     except OSError as error:
         raise UserError(f"{folder} cannot be read: {error.strerror}.") from error
 
@@ -45,8 +50,10 @@ def is_clutter(name: str) -> bool:
     return lower.startswith(".") or lower.endswith(_UNFINISHED) or lower in _CLUTTER
 
 
-def sidecars(names: Iterable[str]) -> set[str]:
+def sidecars(names: Collection[str]) -> set[str]:
     """Return those of one folder's names that describe another file in it."""
+    if not any(name.lower().endswith(_SIDECARS) for name in names):
+        return set()
     parts = {name: _split(name) for name in names}
     described = {
         form
@@ -65,7 +72,9 @@ def image_id(path: str | Path, root: Path | None = None) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator[Path]:
+def _walk(
+    folder: Path, prefix: str, ancestors: frozenset[Path], on_skip: OnSkip
+) -> Iterator[tuple[str, Path]]:
     real = folder.resolve()
     if real in ancestors:
         on_skip(folder, "a link to a folder that contains it")
@@ -76,9 +85,10 @@ def _walk(folder: Path, ancestors: frozenset[Path], on_skip: OnSkip) -> Iterator
     for entry in entries:
         try:
             if entry.is_dir():
-                yield from _walk(folder / entry.name, ancestors | {real}, on_skip)
+                below = f"{prefix}{entry.name}/"
+                yield from _walk(folder / entry.name, below, ancestors | {real}, on_skip)
             elif entry.name not in skipped:
-                yield folder / entry.name
+                yield image_id(prefix + entry.name), folder / entry.name
         except OSError as error:
             on_skip(folder / entry.name, error.strerror or str(error))
 

@@ -17,6 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from sptnet.formats import colour, deep_colour, jpeg
 from sptnet.formats.errors import BadImageError
+from sptnet.formats.resizing import resize
 
 MAX_BYTES = 2**30
 MAX_PIXELS = 250_000_000
@@ -46,7 +47,7 @@ def decode(source: ImageSource, size: int) -> Pixels:
 
 
 def to_pixels(picture: Image.Image, size: int) -> Pixels:
-    return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
+    return np.asarray(resize(picture, size, size))
 
 
 def read_picture(source: ImageSource, size: int) -> Image.Image:

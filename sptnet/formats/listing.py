@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sptnet.formats.context import Context
 from sptnet.formats.errors import BadLinkError, UserError
 from sptnet.formats.fetcher import Fetcher
-from sptnet.formats.files import OnSkip, image_id, list_images, warn_skipped
+from sptnet.formats.files import OnSkip, image_id, named_images, warn_skipped
 from sptnet.formats.links import Link, is_url
 from sptnet.formats.metadata import Metadata
 from sptnet.formats.scenes import SCENE_GAP_SECONDS, CameraRule, complete, with_scenes
@@ -48,8 +48,7 @@ def to_place(text: str) -> Place:
 def list_place(folder: Place, on_skip: OnSkip = warn_skipped) -> list[ListedImage]:
     """Return the files below a folder or an S3 prefix, with their paths below it as ids."""
     if isinstance(folder, Path):
-        named = ((image_id(path, folder), path) for path in list_images(folder, on_skip))
-        return [ListedImage(name, name, path) for name, path in named]
+        return [ListedImage(name, name, path) for name, path in named_images(folder, on_skip)]
     if folder.scheme != "s3":
         raise UserError(f"{folder}: only folders and s3:// prefixes can be listed.")
     with Fetcher([folder.secret]) as fetcher:

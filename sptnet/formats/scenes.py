@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sptnet.formats.context import MAX_NAME_LENGTH, Context, tidy_text
 from sptnet.formats.errors import UserError
-from sptnet.formats.exif import read_header
+from sptnet.formats.exif import read_time
 from sptnet.formats.times import to_seconds
 
 # A trap's burst has frames 1 to 3 s apart, and it takes some seconds to fire again.
@@ -110,4 +110,4 @@ def complete(
 ) -> Context:
     """Add the camera from the image's id and the time from its EXIF, where they are missing."""
     camera = context.camera or (camera_from(name) if camera_from else None)
-    return replace(context, camera=camera, time=context.time or read_header(source).time)
+    return replace(context, camera=camera, time=context.time or read_time(source))

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import batched, cycle, takewhile
@@ -16,7 +16,9 @@ from sptnet.formats.cpus import usable_cpus
 from sptnet.formats.errors import BadImageError, UserError
 from sptnet.formats.images import open_encoded
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.inference.embedder import Embedded, Embedder
+from sptnet.inference.decoders import Task
+from sptnet.inference.embedder import Embedder
+from sptnet.inference.jobs import Embedded, Job
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.results import Answer, answer
 
@@ -59,7 +61,7 @@ def measure(
             raise UserError("None of the files that were tried is a readable image.")
         stages.clear()
         for image in images[:32]:
-            outcome = embedder.submit(image).result()
+            (outcome,) = embedder.embed([image])
             started = time.perf_counter()
             answers([outcome])
             stages["assign"].append(time.perf_counter() - started)
@@ -107,8 +109,8 @@ def _latencies(
 ) -> list[float]:
     """Poisson arrivals. Latency counts from the scheduled time, even if submission is late."""
 
-    def finish(future: Future[Embedded], due: float) -> float:
-        answers([future.result()])
+    def finish(job: Job, due: float) -> float:
+        answers(job.result())
         return time.perf_counter() - due
 
     gaps = np.random.default_rng(0).exponential(1 / rate, max(1, round(seconds * rate)))
@@ -116,5 +118,6 @@ def _latencies(
     with ThreadPoolExecutor(1) as answering:
         for due, image in zip(time.perf_counter() + gaps.cumsum(), cycle(images)):
             time.sleep(max(0, due - time.perf_counter()))
-            latencies.append(answering.submit(finish, embedder.submit(image), due))
+            (job,) = embedder.start([Job(Task(image))])
+            latencies.append(answering.submit(finish, job, due))
     return [wait.result() for wait in latencies]

@@ -1,215 +1,138 @@
-"""Decoding for the network, in this process or in a child process that isolates crashes."""
+"""From encoded images to the network's input: reading, hashing, decoding and cutting."""
 
-import faulthandler
-import io
-import json
-import multiprocessing
-import signal
-import socket
-from collections.abc import Sequence
-from contextlib import suppress
+import hashlib
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
-import numpy as np
+from msgspec import Struct
 from PIL import Image
 
-from sptnet.formats.boxes import AnyBox, Box, parse_box
+from sptnet.formats.boxes import AnyBox, Box
 from sptnet.formats.crops import read_frame
 from sptnet.formats.errors import BadImageError
-from sptnet.formats.images import ImageSource, Pixels, to_pixels
+from sptnet.formats.exif import read_time
+from sptnet.formats.images import ImageSource, Pixels, open_encoded, to_pixels
+from sptnet.inference.repeats import content_key
+from sptnet.inference.thumbnails import FrameThumbnail, Thumbnail, frame_jpeg
 
-TIME_LIMIT_SECONDS = 60
-FRAME_THUMBNAIL_SIDE = 320
-_MAX_THUMBNAIL_ASPECT = 3
+# A larger file is hashed and decoded from the disk.
+_MAX_READ_BYTES = 2**26
+_MAX_HELD_BYTES = 2**27
 _MAX_REASON_BYTES = 500
-_LENGTH_BYTES = 8
-
 
 type Parts = Sequence[AnyBox | None]
+WHOLE_FRAME: Parts = (None,)
 
 
-class FrameThumbnail(NamedTuple):
-    """A small JPEG of the frame that a crop was cut from, with the box in shares of its sides."""
+class Task(NamedTuple):
+    source: ImageSource
+    boxes: Parts = WHOLE_FRAME
+    timed: bool = False
+    """Read the time from its EXIF."""
+    hold: bool = False
+    """Keep its thumbnails unencoded, for `Decoder.thumbnails`."""
 
-    jpeg: bytes
-    outline: Box
 
-
-class Decoded(NamedTuple):
-    pixels: Pixels
-    thumbnail: bytes | None
+class Crop(Struct, array_like=True, gc=False):
+    region: tuple[float, float, float, float]
+    """What the network sees, in pixels of the upright picture."""
+    pixels: bytes | None = None
+    """Only if no slot was left for them."""
+    thumbnail: bytes | None = None
     frame: FrameThumbnail | None = None
+    ticket: int | None = None
+    """Of a thumbnail that is held."""
 
 
-class _Pipe:
-    """Length-prefixed messages over a socket: five times faster than multiprocessing.Pipe."""
-
-    def __init__(self, end: socket.socket) -> None:
-        self.end, self._reader = end, end.makefile("rb")
-
-    def send(self, message: bytes) -> None:
-        self.end.sendall(len(message).to_bytes(_LENGTH_BYTES))
-        if message:
-            self.end.sendall(message)
-
-    def receive(self) -> bytes:
-        return self._read(int.from_bytes(self._read(_LENGTH_BYTES)))
-
-    def close(self) -> None:
-        self._reader.close()
-        self.end.close()
-
-    def _read(self, length: int) -> bytes:
-        if len(data := self._reader.read(length)) < length:
-            raise EOFError
-        return data
+class Decoded(Struct, array_like=True, gc=False):
+    crops: list[Crop | str]
+    """For each box its crop, or why it has none."""
+    digest: bytes | None = None
+    """The `content_key`, if it could be read."""
+    time: str | None = None
 
 
 class Decoder:
-    """Gives uint8 (size, size, 3) and, with a `thumbnail_size`, a JPEG without metadata."""
+    """Decodes each image once for all its boxes. With a `thumbnail_size`, crops get thumbnails."""
 
-    def __init__(self, size: int, thumbnail_size: int | None = None) -> None:
-        self.size = size
-        self.thumbnail_size = thumbnail_size
+    def __init__(self, size: int, thumbnail_size: int | None, pixels: Pixels | None = None) -> None:
+        self._size, self._thumbnail_size, self._pixels = size, thumbnail_size, pixels
+        self._held: dict[int, Thumbnail] = {}
+        self._held_bytes = 0
+        self._lock = threading.Lock()
+        # A process that replaces another must not give out the same tickets.
+        self._tickets = count(int.from_bytes(os.urandom(7)))
 
-    def decode(self, source: ImageSource) -> Decoded:
-        (whole,) = self.decode_parts(source, [None])
-        assert isinstance(whole, Decoded)
-        return whole
+    def decode(self, tasks: Sequence[Task], slots: Sequence[int] = ()) -> list[Decoded]:
+        """Write the crop of the tasks' nth box to the row of `pixels` that the nth slot names."""
+        free = iter(slots)
+        return [self._decode(task, iter([next(free, None) for _ in task.boxes])) for task in tasks]
 
-    def decode_parts(self, source: ImageSource, boxes: Parts) -> list[Decoded | str]:
-        """Decode once, and give each box's crop or why it has none. None is the whole frame."""
-        frame = read_frame(source, self.size, boxes)
-        overview = None
-        if self.thumbnail_size and any(boxes):
-            overview = _jpeg(frame.overview(FRAME_THUMBNAIL_SIDE), quality=80)
-        parts: list[Decoded | str] = []
-        for box in boxes:
-            try:
-                picture = frame.crop(box)
-            except BadImageError as error:
-                parts.append(str(error))
-                continue
-            thumbnail = _thumbnail(picture, self.thumbnail_size) if self.thumbnail_size else None
-            around = None
-            if overview and isinstance(box, Box):
-                around = FrameThumbnail(overview, frame.locate(box))
-            parts.append(Decoded(to_pixels(picture, self.size), thumbnail, around))
-        return parts
+    def thumbnails(self, tickets: Mapping[int, bool]) -> dict[int, bytes]:
+        """Let go of held thumbnails, and encode those marked True. Another thread may call this."""
+        with self._lock:
+            held = {ticket: self._held.pop(ticket) for ticket in tickets if ticket in self._held}
+            self._held_bytes -= sum(thumbnail.nbytes for thumbnail in held.values())
+        return {ticket: each.encode() for ticket, each in held.items() if tickets[ticket]}
 
     def close(self) -> None:
         pass
 
+    def _decode(self, task: Task, slots: Iterator[int | None]) -> Decoded:
+        decoded = Decoded([])
+        try:
+            source, decoded.digest = _read(task.source)
+            if task.timed and not isinstance(source, Image.Image):
+                decoded.time = read_time(source)
+            frame = read_frame(source, self._size, task.boxes)
+        except BadImageError as error:
+            decoded.crops = [_reason(error)] * len(task.boxes)
+            return decoded
+        overview = frame_jpeg(frame) if self._thumbnail_size and any(task.boxes) else None
+        for box, slot in zip(task.boxes, slots, strict=True):
+            try:
+                picture, crop = frame.crop(box), Crop(frame.region(box))
+            except BadImageError as error:
+                decoded.crops.append(_reason(error))
+                continue
+            pixels = to_pixels(picture, self._size)
+            if slot is None or self._pixels is None:
+                crop.pixels = pixels.tobytes()
+            else:
+                self._pixels[slot] = pixels
+            if self._thumbnail_size:
+                thumbnail = Thumbnail.of(picture, self._thumbnail_size)
+                if task.hold and self._held_bytes < _MAX_HELD_BYTES:
+                    crop.ticket = self._hold(thumbnail)
+                else:
+                    crop.thumbnail = thumbnail.encode()
+            if overview and isinstance(box, Box):
+                crop.frame = FrameThumbnail(overview, frame.locate(box))
+            decoded.crops.append(crop)
+        return decoded
 
-class IsolatedDecoder(Decoder):
-    """Decodes bytes in a child process, so that a crash or a hang costs only that image."""
-
-    def __init__(self, size: int, thumbnail_size: int | None = None) -> None:
-        super().__init__(size, thumbnail_size)
-        self._start()
-
-    def decode_parts(self, source: ImageSource, boxes: Parts) -> list[Decoded | str]:
-        assert isinstance(source, bytes)
-        # A child can be killed for reasons that are not the image's fault, so it gets two tries.
-        for _ in range(2):
-            with suppress(EOFError, OSError):
-                return self._request(source, boxes)
-            self.close()
-            self._start()
-        raise BadImageError("crashes or hangs the decoder")
-
-    def close(self) -> None:
-        self._pipe.close()
-        self._child.kill()
-        self._child.join()
-
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = socket.socketpair()
-        self._pipe = _Pipe(ours)
-        decoder = Decoder(self.size, self.thumbnail_size)
-        self._child = context.Process(target=_serve, args=(decoder, theirs), daemon=True)
-        self._child.start()
-        theirs.close()
-        self._ready = False
-
-    def _await_child(self) -> None:
-        # Until it has started, a child also dies of the SIGTERM that is meant for the stream.
-        for _ in range(3):
-            with suppress(EOFError, OSError):
-                self._ready = bool(self._pipe.receive())
-                self._pipe.end.settimeout(TIME_LIMIT_SECONDS)
-                return
-            self.close()
-            self._start()
-        # Not a BadImageError: no image caused this.
-        raise RuntimeError("The decoding process did not start.")
-
-    def _request(self, encoded: bytes, boxes: Parts) -> list[Decoded | str]:
-        if not self._ready:
-            self._await_child()
-        self._pipe.send(json.dumps([box and box.to_json() for box in boxes]).encode())
-        self._pipe.send(encoded)
-        reply = json.loads(self._pipe.receive())
-        if isinstance(reply, str):
-            raise BadImageError(reply)
-        overview = self._pipe.receive()
-        return [
-            part if isinstance(part, str) else self._receive_crop(overview, part) for part in reply
-        ]
-
-    def _receive_crop(self, overview: bytes, outline: list[float] | None) -> Decoded:
-        pixels = np.frombuffer(self._pipe.receive(), np.uint8).reshape(self.size, self.size, 3)
-        frame = FrameThumbnail(overview, Box(*outline)) if outline else None
-        return Decoded(pixels, self._pipe.receive() or None, frame)
+    def _hold(self, thumbnail: Thumbnail) -> int:
+        with self._lock:
+            self._held[ticket := next(self._tickets)] = thumbnail
+            self._held_bytes += thumbnail.nbytes
+        return ticket
 
 
-def _serve(decoder: Decoder, end: socket.socket) -> None:
-    pipe = _Pipe(end)
-    # The parent drains its queue after these signals, and needs its decoders for that.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    with suppress(EOFError, OSError):
-        pipe.send(b"ready")
-        while True:
-            boxes = [box if box is None else parse_box(box) for box in json.loads(pipe.receive())]
-            encoded = pipe.receive()
-            # A child that hangs must end even if its parent has been killed.
-            faulthandler.dump_traceback_later(2 * TIME_LIMIT_SECONDS, exit=True)
-            reply = _reply(decoder, encoded, boxes)
-            faulthandler.cancel_dump_traceback_later()
-            for part in reply:
-                pipe.send(part)
+def _read(source: ImageSource) -> tuple[ImageSource, bytes | None]:
+    """A file is read once, so that the bytes that are hashed are those that are decoded."""
+    if isinstance(source, str | os.PathLike):
+        with open_encoded(source) as file:
+            try:
+                if os.fstat(file.fileno()).st_size > _MAX_READ_BYTES:
+                    return source, hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                source = file.read()
+            except OSError as error:
+                raise BadImageError(f"cannot be read: {error.strerror}") from error
+    return source, content_key(source) if isinstance(source, bytes) else None
 
 
-def _reply(decoder: Decoder, encoded: bytes, boxes: Parts) -> list[bytes]:
-    """Return the image's rejection, or each box's reason or outline and then the pictures."""
-    try:
-        parts = decoder.decode_parts(encoded, boxes)
-    except BadImageError as error:
-        reason = str(error).encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="replace")
-        return [json.dumps(reason).encode()]
-    summary = [
-        part if isinstance(part, str) else part.frame and part.frame.outline for part in parts
-    ]
-    crops = [part for part in parts if isinstance(part, Decoded)]
-    overview = next((crop.frame.jpeg for crop in crops if crop.frame), b"")
-    pictures = [data for crop in crops for data in (crop.pixels.tobytes(), crop.thumbnail or b"")]
-    return [json.dumps(summary).encode(), overview, *pictures]
-
-
-def _thumbnail(picture: Image.Image, size: int) -> bytes:
-    scale = size / min(picture.size)
-    if scale < 0.8 or max(picture.size) > _MAX_THUMBNAIL_ASPECT * size:
-        width, height = (
-            min(round(side * min(scale, 1)), _MAX_THUMBNAIL_ASPECT * size) for side in picture.size
-        )
-        picture = picture.resize((width, height), Image.Resampling.BICUBIC)
-    # A picture that the network enlarges would have its JPEG artefacts enlarged too.
-    return _jpeg(picture, quality=98, subsampling=0) if scale > 2 else _jpeg(picture, quality=90)
-
-
-def _jpeg(picture: Image.Image, **options: int) -> bytes:
-    encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", **options)
-    return encoded.getvalue()
+def _reason(error: BadImageError) -> str:
+    return str(error).encode(errors="replace")[:_MAX_REASON_BYTES].decode(errors="replace")

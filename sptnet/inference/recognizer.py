@@ -4,14 +4,15 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import batched, count, tee
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Self
 
 from PIL import Image
 from threadpoolctl import ThreadpoolController
 
-from sptnet.discovery.catalog import Catalog
+from sptnet.discovery.catalog import Catalog, Normal
 from sptnet.formats import state_folder
 from sptnet.formats.context import Context
 from sptnet.formats.errors import UserError
@@ -20,17 +21,16 @@ from sptnet.formats.files import image_id
 from sptnet.formats.images import ImageSource
 from sptnet.formats.links import Link, is_url
 from sptnet.formats.listing import PATIENCE_SECONDS
-from sptnet.formats.model_folder import CATALOG, ModelFolder
+from sptnet.formats.model_folder import CATALOG, DESCRIPTION, ModelFolder
 from sptnet.inference.devices import Device
 from sptnet.inference.embedder import Embedder
-from sptnet.inference.futures import in_order
-from sptnet.inference.intake import Intake
+from sptnet.inference.intake import Intake, completed
+from sptnet.inference.jobs import Job, in_batches
 from sptnet.inference.results import Result, answer, context_fields, to_result
 
 type Input = ImageSource | Mapping[str, Any]
 type Described = tuple[str, ImageSource | Link, Context]
 
-_BATCH_SIZE = 32
 _FIELDS = ("image", "id", "boxes", "camera", "scene", "time", "failure")
 # BLAS's thread limit is process-wide, and overlapping changes would not restore it.
 _BLAS_LOCK = threading.Lock()
@@ -90,27 +90,37 @@ class Recognizer:
 
     def answer_described(self, images: Iterable[Described]) -> Iterator[Result]:
         """Yield the results for each id, image and context."""
-        to_name, to_embed = tee(images)
-        submitted = (
-            (self._intake.submit(source, context), len(context.parts))
-            for _, source, context in to_embed
-        )
-        embedded = zip(in_order(submitted, self._embedder.window), to_name, strict=True)
-        parts = (
-            (part, name, {"position": position}, context_fields(image.context, box))
-            for position, (image, (name, _, _)) in enumerate(embedded)
-            for box, part in zip(image.context.parts, image.parts, strict=True)
-        )
-        for batch in batched(parts, _BATCH_SIZE, strict=False):
+        weighted = ((image, len(image[2].parts)) for image in images)
+        position = -1
+        for batch in in_batches(weighted, self._start, self._embedder.window):
+            finished = [*takewhile(lambda pair: not pair[1].error, batch)]
+            parts = [part for _, job in finished for part in job.parts]
             # Idle BLAS threads would busy-wait on the network's cores.
             with _BLAS_LOCK, self._blas.limit(limits=1):
-                answers = answer([row[0] for row in batch], self.catalog, self.model.id)
-            for (_, name, source, about), given in zip(batch, answers, strict=True):
-                yield to_result(name, given, source, about=about)
+                answers = iter(answer(parts, self.catalog, self.model.id))
+            for (name, _, context), job in batch:
+                job.result()
+                position, context = position + 1, completed(context, job)
+                for box in context.parts:
+                    about = context_fields(context, box)
+                    yield to_result(name, next(answers), {"position": position}, about=about)
+
+    def _start(self, images: list[Described]) -> list[Job]:
+        return self._intake.start([image[1:] for image in images])
 
 
 def starting_catalog(model: ModelFolder) -> Catalog:
-    return Catalog.from_bytes(model.verified(CATALOG).read_bytes())
+    """With an anomaly output, the model's description names its normal class."""
+    catalog = Catalog.from_bytes(model.verified(CATALOG).read_bytes())
+    if (normal := model.about.get("normal")) is None:
+        return catalog
+    try:
+        ids = {info.name: info.id for info in catalog.classes if info.known}
+        return replace(catalog, normal=Normal(ids[normal["class"]], float(normal["threshold"])))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f'{model.path / DESCRIPTION}: "normal" needs a known "class" and a "threshold".'
+        ) from error
 
 
 def _described(position: int, given: Input) -> Described:

@@ -1,8 +1,9 @@
-"""The cache that answers repeated images by the hash of their bytes."""
+"""The cache that spares the network repeated images, known by the hash of their bytes."""
 
 import hashlib
 import threading
 from collections import OrderedDict
+from collections.abc import Hashable
 
 _OVERHEAD_BYTES = 400
 
@@ -16,17 +17,17 @@ class LruCache[Value]:
 
     def __init__(self, max_bytes: int = 2**25) -> None:
         self._free_bytes = max_bytes
-        self._entries: OrderedDict[bytes, tuple[Value, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: bytes) -> Value | None:
+    def get(self, key: Hashable) -> Value | None:
         with self._lock:
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
             return self._entries[key][0]
 
-    def put(self, key: bytes, value: Value, size: int) -> None:
+    def put(self, key: Hashable, value: Value, size: int) -> None:
         with self._lock:
             if key in self._entries:
                 return

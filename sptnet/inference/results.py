@@ -8,7 +8,7 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.formats.boxes import AnyBox
 from sptnet.formats.context import Context
-from sptnet.inference.embedder import Embedded
+from sptnet.inference.jobs import Embedded
 
 Status = Literal["known", "discovered", "novel", "empty", "rejected"]
 Labeller = Literal["person", "model"]
@@ -28,6 +28,8 @@ class Answer(TypedDict):
     novelty: float | None
     candidates: list[Candidate]
     reason: NotRequired[str]
+    subject: NotRequired[list[float]]
+    anomaly: NotRequired[float]
     model: str
     catalog_version: int
 
@@ -47,46 +49,59 @@ class Result(Answer, ContextFields):
 
 
 def answer(images: Sequence[Embedded], catalog: Catalog, model: str) -> list[Answer]:
-    embeddings = [image.embedding for image in images if image.embedding is not None]
-    answers = iter(answer_embeddings(np.stack(embeddings), catalog, model) if embeddings else [])
+    embedded = [image for image in images if image.embedding is not None]
+    answers = []
+    if embedded:
+        embeddings = np.array([image.embedding for image in embedded])
+        answers = answer_embeddings(embeddings, catalog, model, None, [i.anomaly for i in embedded])
+    for image, given in zip(embedded, answers, strict=True):
+        if image.subject is not None:
+            given["subject"] = image.subject
+    rest = iter(answers)
     return [
-        no_class(image.reason, catalog, model) if image.embedding is None else next(answers)
+        no_class(image.reason, catalog, model) if image.embedding is None else next(rest)
         for image in images
     ]
 
 
 def answer_embeddings(
-    embeddings: np.ndarray, catalog: Catalog, model: str, class_ids: Sequence[int] | None = None
+    embeddings: np.ndarray,
+    catalog: Catalog,
+    model: str,
+    class_ids: Sequence[int] | None = None,
+    anomalies: Sequence[float | None] | None = None,
 ) -> list[Answer]:
     """Answer each row. `class_ids` are decisions already made, which overrule the catalog's."""
-    assigned = catalog.assign(embeddings)
+    assigned, names = catalog.assign(embeddings, anomalies), catalog.name_by_id
+    confidence, novelty, scores = (
+        np.round(column.astype(float), 4).tolist()
+        for column in (assigned.confidence, assigned.novelty, assigned.candidate_scores)
+    )
+    own_choices, candidates = assigned.class_ids.tolist(), assigned.candidate_ids.tolist()
+    chosen = own_choices if class_ids is None else class_ids
+    described = {class_id: describe(class_id, catalog) for class_id in set(chosen)}
     answers: list[Answer] = []
-    for row, own_choice in enumerate(assigned.class_ids.tolist()):
-        class_id = own_choice if class_ids is None else class_ids[row]
-        scores = dict(
-            zip(
-                assigned.candidate_ids[row].tolist(),
-                assigned.candidate_scores[row].tolist(),
-                strict=True,
-            )
-        )
-        confidence = assigned.confidence[row] if class_id == own_choice else scores.get(class_id, 0)
-        status, label, live_id = describe(class_id, catalog)
+    for row, class_id in enumerate(chosen):
+        ranked = [*zip(candidates[row], scores[row], strict=True)]
+        status, label, live_id = described[class_id]
+        is_own = class_id == own_choices[row]
         answers.append(
             {
                 "status": status,
                 "label": label,
                 "class_id": live_id,
-                "confidence": round(float(confidence), 4),
-                "novelty": round(float(assigned.novelty[row]), 4),
+                "confidence": confidence[row] if is_own else dict(ranked).get(class_id, 0.0),
+                "novelty": novelty[row],
                 "candidates": [
-                    {"class_id": other, "label": catalog.info(other).name, "score": round(score, 4)}
-                    for other, score in scores.items()
+                    {"class_id": other, "label": names[other], "score": score}
+                    for other, score in ranked
                 ],
                 "model": model,
                 "catalog_version": catalog.version,
             }
         )
+        if anomalies and (anomaly := anomalies[row]) is not None:
+            answers[-1]["anomaly"] = anomaly
     return answers
 
 
@@ -117,9 +132,14 @@ def describe(class_id: int, catalog: Catalog) -> tuple[Status, str | None, int |
 
 def context_fields(context: Context, box: AnyBox | None) -> ContextFields:
     """Return those of a result's box, camera, scene and time that are known."""
-    fields = {name: getattr(context, name) for name in ("camera", "scene", "time")}
-    fields = {"box": None if box is None else box.to_json(), **fields}
-    return cast(ContextFields, {name: value for name, value in fields.items() if value is not None})
+    fields: ContextFields = {} if box is None else {"box": box.to_json()}
+    if context.camera is not None:
+        fields["camera"] = context.camera
+    if context.scene is not None:
+        fields["scene"] = context.scene
+    if context.time is not None:
+        fields["time"] = context.time
+    return fields
 
 
 def to_result(

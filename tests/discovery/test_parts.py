@@ -1,9 +1,11 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from blobs import Blobs
 
+from sptnet.discovery import search
 from sptnet.discovery.groups import cosines_to_groups, group_sums, majority
 from sptnet.discovery.memory import Memory
 from sptnet.discovery.merge_scorer import shipped_scorer
@@ -23,12 +25,26 @@ def test_a_scorer_refuses_features_that_it_was_not_trained_on():
         scorer(replace(pairs, names=scorer.names[::-1]))
 
 
-def test_the_neighbour_search_finds_nearly_all_of_the_exact_one():
+@pytest.mark.parametrize("with_faiss", [True, False])
+def test_the_neighbour_search_finds_nearly_all_of_the_exact_one(with_faiss, monkeypatch):
+    if with_faiss:
+        monkeypatch.setattr(search, "_chosen_gpu", False)
+    else:
+        monkeypatch.setitem(sys.modules, "faiss", None)
     points = unit(Blobs(noise=1).draw(range(40), 75)[0])
     rows, cosines = nearest_neighbours(points, 10)
     table = points @ points.T - 9 * np.eye(len(points))
     assert np.allclose(np.take_along_axis(table, rows, axis=1), cosines, atol=1e-5)
     assert (cosines >= np.sort(table)[:, [-10]] - 1e-5).mean() > 0.97
+
+
+def test_no_point_is_its_own_neighbour_among_copies_and_outliers(monkeypatch):
+    monkeypatch.setattr(search, "_chosen_gpu", False)
+    random = np.random.default_rng(0)
+    points = unit(random.normal(size=(60, 16)).astype("f4")).repeat([1000] * 3 + [1] * 57, axis=0)
+    rows, cosines = nearest_neighbours(points, 15)
+    assert (rows >= 0).all() and (rows != np.arange(len(points))[:, None]).all()
+    assert cosines[:3000] == pytest.approx(1, abs=1e-5)
 
 
 def test_a_row_is_left_out_of_its_own_group():
@@ -60,7 +76,8 @@ def test_memory_evicts_the_oldest_of_the_largest_class_and_never_a_pinned_sample
     evicted = memory.add(samples.take(slice(30, None)))
     assert (evicted.keys.tolist(), evicted.novel) == (list(range(12, 22)), 0)
     assert memory.novel_count == 5
-    assert memory.nearest(embeddings[[0, 39]], 1)[0].tolist() == [[1], [40]]
+    held = memory.snapshot()
+    assert (held.embeddings == embeddings[held.keys - 1].astype("f4").astype("f2")).all()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -77,11 +77,11 @@ def test_a_repeat_is_known_by_its_content_and_not_by_its_name(model, tmp_path):
     with Embedder(
         model, thumbnail_size=16, observe=lambda stage, *_: stages.update([stage])
     ) as embedder:
-        outcomes = [embedder.submit(first).result()]
+        outcomes = [*embedder.embed([first])]
         for content in (first, second):
             path.write_bytes(content)
-            outcomes.append(embedder.submit(path).result())
-    assert stages == {"decode": 2, "embed": 2, "repeat": 1}
+            outcomes += embedder.embed([path])
+    assert stages == {"decode": 3, "embed": 2, "repeat": 1}
     np.testing.assert_array_equal(outcomes[0].embedding, outcomes[1].embedding)
     assert outcomes[0].thumbnail == outcomes[1].thumbnail != outcomes[2].thumbnail
 

@@ -12,8 +12,10 @@ from toy_frames import frame, write_table
 from sptnet import Recognizer, UserError
 from sptnet.formats import crops
 from sptnet.formats.boxes import Box, parse_box
-from sptnet.inference.decoders import Decoder, IsolatedDecoder
+from sptnet.inference.decoders import Decoder, Task
 from sptnet.inference.embedder import Embedder
+from sptnet.inference.isolation import IsolatedDecoder
+from sptnet.inference.slots import Slots
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +71,14 @@ def test_more_boxes_than_the_window_are_all_embedded(model):
 def test_the_child_process_gives_what_this_one_does():
     data, good = frame([0, 1])
     boxes = [*map(parse_box, [good[0], "text", [900, 0, 990, 9], good[1]])]
-    with closing(IsolatedDecoder(16, 32)) as isolated:
-        theirs, ours = (d.decode_parts(data, boxes) for d in (isolated, Decoder(16, 32)))
-    assert theirs[1:3] == ours[1:3] and all(isinstance(why, str) for why in ours[1:3])
-    for got, wanted in zip(theirs[::3], ours[::3], strict=True):
-        assert (got.pixels == wanted.pixels).all() and got[1:] == wanted[1:]
-    assert ours[3].frame.outline.xmin > 0.5
+    slots = Slots(1, 16)
+    with closing(IsolatedDecoder(16, 32, slots)) as isolated:
+        ((theirs,), (ours,)) = (
+            d.decode([Task(data, boxes)], [0]) for d in (isolated, Decoder(16, 32))
+        )
+    theirs.crops[0].pixels = slots.pixels[0].tobytes()
+    assert theirs == ours and all(isinstance(why, str) for why in ours.crops[1:3])
+    assert ours.crops[3].frame.outline.xmin > 0.5
 
 
 def test_predict_takes_a_detectors_file_with_or_without_the_folder(model, tmp_path):

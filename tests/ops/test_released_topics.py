@@ -10,7 +10,7 @@ from kafka import KafkaProducer
 from kafka_stream import messages
 
 from sptnet.formats.images import decode
-from sptnet.pipeline.records import Observation
+from sptnet.pipeline.kafka.observations import unpack
 
 RELEASED = Path(__file__).with_name("released_topics")
 MESSAGES = json_lines((RELEASED / "messages.jsonl").read_text())
@@ -22,7 +22,7 @@ def values(topic):
 
 def test_observations_are_read_whole():
     results = [*map(json.loads, values("results"))]
-    observations = {o.result["id"]: o for o in map(Observation.from_bytes, values("observations"))}
+    observations = {o.result["id"]: o for (o,) in map(unpack, values("observations"))}
     assert len(observations) == 13
     assert all(observation.result in results for observation in observations.values())
     assert observations.pop("words").embedding is None

@@ -105,7 +105,8 @@ def test_crops_share_a_frame_that_goes_with_their_thumbnails(state, model):
     with closing(Discoverer(state, model, StreamSettings(stored_images=5))) as discoverer:
         discoverer.delete_thumbnails(keys[:1])
         assert frames() == FRAMES - 1
-        Rediscoverer(discoverer).run()
+        with closing(Rediscoverer(discoverer)) as rediscoverer:
+            rediscoverer.run()
     assert 1 <= frames() <= 5
 
 

@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -5,7 +6,8 @@ import toy_world
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sptnet.pipeline.records import Message, Observation, Source
+from sptnet.pipeline.kafka.observations import pack, unpack
+from sptnet.pipeline.records import Message, Source
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.worker import Worker
 
@@ -34,18 +36,17 @@ def test_mangled_messages_get_answers_in_order_and_spare_the_next(worker, conten
         Message(key, Source("images", 0, offset, 0), data, sent)
         for offset, (key, data, sent) in enumerate([*contents, ("good", GOOD, [])])
     ]
-    for message in messages:
-        worker.submit(message)
+    worker.submit(messages)
     answered = [pair for _ in messages for pair in worker.take(25, None)]
     assert answered[-1][1][0].result["label"] == "class-3"
-    for message, (_, (observation,)) in zip(messages, answered, strict=True):
-        received = Observation.from_bytes(observation.to_bytes())
+    sent = [observation for _, (observation,) in answered]
+    ((_, value),) = pack(sent, [json.dumps(each.result).encode() for each in sent])
+    for message, observation, received in zip(messages, sent, unpack(value), strict=True):
         assert (received.result["id"], received.source) == (message.id, message.source)
         assert (received.headers, received.thumbnail) == (message.headers, observation.thumbnail)
         assert (received.embedding is None) == bool(received.result.get("reason"))
 
 
 def test_batches_grow_with_the_backlog_and_leave_the_network_work(worker):
-    for position in range(70):
-        worker.submit(Message("good", Source.in_folder(position), GOOD, []))
+    worker.submit([Message("good", Source.in_folder(n), GOOD, []) for n in range(70)])
     assert [len(worker.take(25, None)) for _ in range(9)] == [25, 22, 11, 6, 3, 1, 1, 1, 0]

@@ -1,5 +1,6 @@
 """The audit's sample, and what its replies say after the classes have changed."""
 
+import json
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +13,8 @@ from sptnet.formats.errors import UserError
 from sptnet.pipeline.audit import sampling
 from sptnet.pipeline.audit.intervals import share
 from sptnet.pipeline.audit.service import AuditService
-from sptnet.pipeline.records import Message, Observation, Source
+from sptnet.pipeline.kafka.observations import pack, unpack
+from sptnet.pipeline.records import Message, Source
 from sptnet.pipeline.review import decisions, undo
 from sptnet.pipeline.settings import StreamSettings
 from sptnet.pipeline.state import audit_table
@@ -35,11 +37,12 @@ class Audited(Stream):
             self.truth[str(position)] = number
             picture, camera = toy_world.picture(number, 1000 + position), f"gate-{position % 2}"
             source, context = Source("images", 0, position, 0), Context(camera)
-            self._worker.submit(Message(str(position), source, picture, [], context=context))
+            self._worker.submit([Message(str(position), source, picture, [], context=context)])
         sent = []
         while self._worker.busy:
-            sent += [seen.to_bytes() for _, (seen,) in self._worker.take(50, None)]
-        return [*map(Observation.from_bytes, sent)]
+            sent += [seen for _, (seen,) in self._worker.take(50, None)]
+        records = pack(sent, [json.dumps(seen.result).encode() for seen in sent])
+        return [seen for _, value in records for seen in unpack(value)]
 
     def arrive(self, numbers):
         self.discoverer.observe(self.answered(numbers))

@@ -6,24 +6,24 @@ import time
 from pathlib import Path
 
 if os.environ.get("FAULTY_DECODER"):
-    from sptnet.inference import decoders
+    from sptnet.inference import decoders, isolation
 
-    def read_picture(source, size, read=decoders.read_picture):
+    def read_frame(source, *arguments, read=decoders.read_frame):
         if source == b"crash":
             signal.raise_signal(signal.SIGKILL)
         while source == b"hang":
             time.sleep(1)
-        return read(source, size)
+        return read(source, *arguments)
 
-    decoders.read_picture = read_picture
-    decoders.TIME_LIMIT_SECONDS = 1
+    decoders.read_frame = read_frame
+    isolation.TIME_LIMIT_SECONDS = 1
 
 if gate := os.environ.get("REDISCOVERY_WAITS_FOR"):
-    from sptnet.pipeline import rediscoverer
+    from sptnet.discovery import rediscover as module
 
-    def rediscover(*arguments, run=rediscoverer.rediscover, **options):
+    def rediscover(*arguments, run=module.rediscover, **options):
         while not Path(gate).exists():
             time.sleep(0.05)
         return run(*arguments, **options)
 
-    rediscoverer.rediscover = rediscover
+    module.rediscover = rediscover
