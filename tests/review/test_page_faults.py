@@ -74,6 +74,23 @@ def test_undo_is_this_tabs_own_and_a_double_click_is_one(tab, api):
     assert [row["name"] for row in api.get("/classes", limit=2)] == ["two", "three"]
 
 
+def test_undoing_out_of_order_is_refused_and_in_order_restores_the_labels(tab, api):
+    def sizes():
+        return {row["id"]: row["size"] for row in api.get("/classes")}
+
+    before, images = sizes(), api.get("/classes/6/images", limit=5)["images"]
+    api.post("/images/move", keys=[image["key"] for image in images], class_id=7)
+    api.post("/classes/6/merge", into=8)
+    first, second = tab("/history"), tab("/history")
+    first.page.get_by_label("Undo decision 1").click()
+    first.reads("First undo decision 2")
+    second.page.get_by_label("Undo decision 2").click()
+    second.reads("Undid: Merged")
+    first.page.get_by_label("Undo decision 1").click()
+    first.reads("Undid: Moved")
+    assert sizes() == before
+
+
 def test_a_name_typed_while_a_decision_saves_is_no_shortcut(tab, api):
     person, held = tab("/classes/6"), []
     page = person.page

@@ -88,7 +88,7 @@ export async function questionView() {
   input.addEventListener("keydown", async (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     // Within a name, such as "C++", these keys are text.
-    const shortcut = !input.value && shortcuts[event.key];
+    const shortcut = (!input.value || event.key === "Escape") && shortcuts[event.key];
     if (event.isComposing || !(step || shortcut || event.key === "Enter")) return;
     event.preventDefault();
     if (saving || (event.repeat && !step)) return;
