@@ -6,7 +6,7 @@
 
 ledger: labels, the exports, their import and evaluate, beside a bare copy of the ledger to CSV.
 api: each request's time, client included.
-models: dataset, switch and retrain, by the number of stored images.
+models: dataset, switch and retrain, by the number of streamed images.
 
 The networks are the tests' tiny ones, so the times are what sptnet adds to a network's. Beyond
 2,000 rows, a ledger is filled with copies under new ids. WORK keeps the states for the next call.
@@ -23,8 +23,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from sptnet.discovery.catalog import Catalog
 from sptnet.formats.model_folder import ModelFolder
-from sptnet.formats.state_folder import DATABASE
+from sptnet.formats.state_folder import DATABASE, current_catalog
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -173,11 +174,13 @@ def models(options):
         cli("train", labelled, "--out", work / "run", "--preset", "frozen", *backbone_flags(work))
         cli("export", work / "run", "--out", first, "--exact")
     for count in options.images:
-        print(f"{count:,} stored images")
-        images = draw_classes(fresh(work / "drawn"), range(4), count // 4, seed=1)
+        print(f"{count:,} streamed images")
+        images = draw_classes(fresh(work / "drawn"), [0, 1, 2, 6], count // 4, seed=1)
         state, second = ("--state", fresh(work / "stored")), fresh(work / "second")
         cli("stream", first, *state, "--folder", images, name="stream")
-        cli("classes", "rename", "class-0", "zero", *state)
+        for info in Catalog.from_bytes(current_catalog(state[1])).classes:
+            if not info.known:
+                cli("classes", "rename", info.name, f"found {info.id}", *state)
         cli("dataset", *state, "--out", fresh(work / "dataset"), name="dataset")
         settings = ("--preset", "frozen", "--exact", "--cache-gigabytes", 0)
         cli("retrain", first, *state, "--out", second, *settings, name="retrain, frozen")
