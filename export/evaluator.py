@@ -23,7 +23,6 @@ MAX_POINTS_LOST = 1.0
 _Z_SCORE = 1.645  # One-sided, at 95%.
 MIN_IMAGES = 100
 _SPLITS = 10
-_DISCOVERY_SPLITS = 5  # Discovery costs several times as much as retrieval.
 # Measured on DINOv2: points of accuracy per point of retrieval.
 _SHARE_IF_FROZEN, _SHARE_IF_TUNED = 0.7, 0.4
 # Trained-on images with half of the held-out ones' retrieval error were measured to lose as much.
@@ -42,9 +41,9 @@ class Delta(NamedTuple):
         return self.mean - _Z_SCORE * self.error >= -MAX_POINTS_LOST
 
     @property
-    def suggests_harm(self) -> bool:
-        """Whether it loses more than a point, even with its error in its favour."""
-        return self.mean + self.error < -MAX_POINTS_LOST
+    def is_shown_harmful(self) -> bool:
+        """Whether the confidence bound rules out a loss of a point or less."""
+        return self.mean + _Z_SCORE * self.error < -MAX_POINTS_LOST
 
 
 def can_evaluate(examples: Sequence[Example]) -> bool:
@@ -95,8 +94,7 @@ class VariantEvaluator:
         """Return the change in discovery's accuracy on all images, hidden and rare classes."""
         answers = self._answers(embeddings) - self._exact_answers
         answers[:, self._ignored] = np.nan
-        splits = self._splits[: len(answers)]
-        hidden = np.array([~np.isin(self._labels, list(split.known)) for split in splits])
+        hidden = np.array([~np.isin(self._labels, list(split.known)) for split in self._splits])
         groups = {"all": np.ones_like(hidden), "hidden": hidden, "rare": self._rare}
         parts = {name: np.where(group, answers, np.nan) for name, group in groups.items()}
         return {name: self._delta(part) for name, part in parts.items() if np.isfinite(part).any()}
@@ -107,9 +105,8 @@ class VariantEvaluator:
 
     def _answers(self, embeddings: np.ndarray) -> np.ndarray:
         """Return (splits, images): 100 if right, 0 if wrong, and NaN outside a split's stream."""
-        splits = self._splits[:_DISCOVERY_SPLITS]
-        scores = np.full((len(splits), len(embeddings)), np.nan)
-        for number, split in enumerate(splits):
+        scores = np.full((len(self._splits), len(embeddings)), np.nan)
+        for number, split in enumerate(self._splits):
             stream, names = split.stream, self._labels[split.labelled].tolist()
             rows = np.concatenate([stream, split.labelled])
             found = self._fit(embeddings, rows, [None] * len(stream) + names)

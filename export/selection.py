@@ -1,7 +1,6 @@
 """Selecting the fastest variant that loses at most a point of accuracy."""
 
 import logging
-from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -66,8 +65,9 @@ def search(
 ) -> tuple[int | None, dict[int, Scores]]:
     """Of variants numbered from the safest, return the last that passes, and those evaluated.
 
-    The loss grows with the number, so bisection on retrieval finds the candidate. If discovery
-    vetoes it, the next safer one must pass both tests in its turn.
+    Retrieval is tested in a fixed sequence up to the first failure, so that false passes do not
+    add up. The first variant is embedded only if it is needed. If discovery vetoes the candidate,
+    the next safer one must pass both tests in its turn.
     """
     scores: dict[int, Scores] = {}
 
@@ -76,7 +76,7 @@ def search(
             scores[index] = {"implied": evaluator.implied(embed(index))}
         return not _passes(scores[index])
 
-    for index in reversed(range(bisect_left(range(count), True, key=fails))):
+    for index in reversed(range(next(filter(fails, range(1, count)), count))):
         if not fails(index):
             scores[index] |= evaluator.measured(embed(index))
         if not fails(index):
@@ -86,7 +86,7 @@ def search(
 
 def _passes(scores: Scores) -> bool:
     shown = scores["implied"].is_shown_harmless
-    return shown and not any(delta.suggests_harm for delta in scores.values())
+    return shown and not any(delta.is_shown_harmful for delta in scores.values())
 
 
 def _row(variant: Variant, deltas: Scores) -> Row:

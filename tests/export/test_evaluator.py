@@ -57,7 +57,7 @@ def test_a_harmful_change_fails(evaluator):
 def test_sizes_pass_until_their_loss_grows_too_large_and_not_all_are_tried(evaluator):
     blurs = (0, 0.02, 0.05, 0.5, 0.6)
     best, scores = search(5, lambda index: EXACT + blurs[index] * NOISE, evaluator)
-    assert best == 2 and min(scores) == 2
+    assert best == 2 and sorted(scores) == [1, 2, 3]
 
 
 def test_measured_harm_vetoes_a_size_that_retrieval_passed():
@@ -80,7 +80,7 @@ def test_a_loss_just_over_a_point_rarely_passes(evaluator):
 def test_harm_to_rare_classes_alone_fails(evaluator):
     harmed = EXACT + 1.2 * NOISE * (CLASSES < 6)[:, None]
     measured = evaluator.measured(harmed)
-    assert measured["rare"].suggests_harm and kept(evaluator, harmed) is None
+    assert measured["rare"].is_shown_harmful and kept(evaluator, harmed) is None
     assert measured["rare"].mean < 2 * measured["all"].mean < 0
 
 
