@@ -68,7 +68,7 @@ def plain_step(factory, schedule, device):
             part.requires_grad_(trainable)
         indices = data.sample(settings.batch_size, None, generator)
         features = encoder.vit(images[indices.flatten()].to(device) + encoder.prompt_image())
-        outputs = head(features.unflatten(0, (2, -1)))
+        outputs = head.outputs(features.unflatten(0, (2, -1)))
         groups, prior = data.groups[indices[0]].to(device), data.prior.to(device)
         labels = torch.where(data.labelled[indices[0]].to(device), groups, -1)
         loss = loss_terms(*outputs, labels, groups, prior, 0.05, settings.loss).sum()

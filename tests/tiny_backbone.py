@@ -11,7 +11,12 @@ from safetensors.torch import save_file
 
 from sptnet.training.machine import Machine
 from sptnet.training.run import train
-from sptnet.training.settings import AlternationSettings, LastBlockSettings, TrainSettings
+from sptnet.training.settings import (
+    AllBlocksSettings,
+    AlternationSettings,
+    LastBlockSettings,
+    TrainSettings,
+)
 
 BACKBONE = "test_vit.r160_in1k"
 IMAGE_SIZE = 48
@@ -77,6 +82,7 @@ def tiny_settings(weights, preset):
         IMAGE_SIZE,
         precision="float32",
         batch_size=16,
+        all_blocks=AllBlocksSettings(steps=6),
         last_block=LastBlockSettings(epochs=2),
         alternation=AlternationSettings(epochs=1, k=2),
     )

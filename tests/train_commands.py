@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 from sptnet.cli.app import app
 
 TINY = ["precision=float32", "batch_size=16", "last_block.epochs=2", "alternation.k=2"]
+TINY += ["all_blocks.steps=6"]
 
 
 def flags(folder, *assignments):

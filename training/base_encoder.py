@@ -32,9 +32,10 @@ class BaseEncoder(nn.Module):
         """Turn `FeatureExtractor` outputs into embeddings on the host."""
         return torch.stack(list(outputs))
 
-    def tuned_weights(self) -> dict[str, Tensor]:
-        """Return a copy of all that training changes."""
-        return {}
+    def changes_from(self, before: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a copy of the weights that differ from a state dict on the host."""
+        now = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
+        return {name: t for name, t in now.items() if not torch.equal(t, before[name])}
 
     def fingerprint(self, precision: str) -> str:
         """Hash the weights and preprocessing. run.json stores this, so the recipe is fixed."""

@@ -1,5 +1,7 @@
 """A plain ViT as an encoder that training can tune."""
 
+import copy
+import math
 import operator
 from collections.abc import Callable, Iterable
 from itertools import batched
@@ -64,14 +66,12 @@ class Encoder(BaseEncoder):
         )
         return torch.cat([self.cues(part[:, :dim], part[:, dim:]).cpu() for part in parts])
 
-    def tuned_weights(self) -> dict[str, Tensor]:
-        """Return a copy of all that training changes: the last block, the cues and the prompts."""
-        prefixes = ("prompts.", "cues.", f"vit.blocks.{len(self.vit.blocks) - 1}.")
-        return {
-            name: tensor.to("cpu", copy=True)
-            for name, tensor in self.state_dict().items()
-            if name.startswith(prefixes)
-        }
+    def resized(self, scale: float) -> Encoder:
+        """Return an encoder for smaller images, without prompts or cues, that shares the blocks."""
+        vit = copy.deepcopy(self.vit, {id(self.vit.blocks): self.vit.blocks})
+        patch = vit.patch_embed.patch_size[0]
+        vit.set_input_size(img_size=(patch * math.ceil(scale * self.image_size / patch),) * 2)
+        return Encoder(vit, PromptSettings(0, 0)).to(self.mean.device)
 
     def _hashed_tensors(self) -> Iterable[Tensor]:
         return (*self.vit.state_dict().values(), self.mean, self.std, self.prompt_image())

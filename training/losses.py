@@ -30,7 +30,7 @@ def distillation(cosines: Tensor, student: float, teacher: float) -> Tensor:
 
 def classification(cosines: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """Mean cross-entropy of the labelled images."""
-    both = labels.repeat(2)
+    both = labels.repeat(len(cosines))
     total = cross_entropy(
         cosines.flatten(0, 1) / temperature, both, ignore_index=-1, reduction="sum"
     )

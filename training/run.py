@@ -22,7 +22,17 @@ from .loading import Crop, crops_of
 from .machine import Machine, native_precision
 from .report.labels import write_labels
 from .report.page import write_report
-from .run_folder import DOWNLOADS, FROZEN, LABELS, LAST_BLOCK, PROMPTS, REPORT, RunFolder, checksums
+from .run_folder import (
+    ALL_BLOCKS,
+    DOWNLOADS,
+    FROZEN,
+    LABELS,
+    LAST_BLOCK,
+    PROMPTS,
+    REPORT,
+    RunFolder,
+    checksums,
+)
 from .run_writer import RunWriter, check_resumable, open_writer, require_free_or_run
 from .settings import TrainSettings
 from .sources import Source, SourceReader
@@ -33,7 +43,8 @@ log = logging.getLogger(__name__)
 _STAGES = {
     "frozen": (FROZEN,),
     "fast": (FROZEN, LAST_BLOCK),
-    "full": (FROZEN, LAST_BLOCK, PROMPTS),
+    "deep": (FROZEN, ALL_BLOCKS, LAST_BLOCK),
+    "full": (FROZEN, ALL_BLOCKS, LAST_BLOCK, PROMPTS),
 }
 
 
@@ -93,7 +104,7 @@ def train_examples(
                 return RunFolder.open(out)
             runner = StageRunner(examples, images, features, writer, settings, machine)
             result = {
-                "best_stage": runner.run(_STAGES[settings.preset]),
+                "best_stage": runner.run(_stages(settings, writer.fields["settings"])),
                 LOCATION: location_of(out),
             }
             run = RunFolder.from_fields(out, writer.fields | result)
@@ -118,6 +129,12 @@ def embed_with_stage(
     if not found:
         return {}
     return dict(zip(found, encoder.embeddings(found.values()).numpy(), strict=True))
+
+
+def _stages(settings: TrainSettings, stored: Mapping[str, object]) -> list[str]:
+    # A run that release 0.1.0 began goes on without the stage that it did not have.
+    skipped = settings.all_blocks.steps == 0 or ALL_BLOCKS not in stored
+    return [stage for stage in _STAGES[settings.preset] if not (skipped and stage == ALL_BLOCKS)]
 
 
 def _grouping(example: Example) -> tuple[str | None, ...]:
@@ -147,7 +164,7 @@ def _resolved(settings: TrainSettings, machine: Machine, classes: int) -> TrainS
     if settings.preset == "auto" and (classes < MIN_JUDGED_CLASSES or not tunable):
         settings = replace(settings, preset="frozen")
     if settings.preset == "auto":
-        settings = replace(settings, preset="full" if machine.device.type == "cuda" else "fast")
+        settings = replace(settings, preset="fast")
     if settings.precision == "auto":
         # Other architectures are not known to be accurate in bfloat16.
         precision = native_precision(machine.device) if tunable else "float32"

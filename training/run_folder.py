@@ -38,6 +38,7 @@ REPORT = "report.html"
 LABELS = "labels.csv"
 DOWNLOADS = "linked-images"
 FROZEN = "frozen"
+ALL_BLOCKS = "all_blocks"
 LAST_BLOCK = "last_block"
 PROMPTS = "prompts"
 
@@ -46,7 +47,7 @@ _ZERO_RUN = 16
 
 
 def stage_file(run: Path, stage: str) -> Path:
-    """Holds a stage's last block, cues and prompts, and its embeddings of the examples."""
+    """Holds the weights in which a stage differs from the backbone, and its embeddings."""
     return run / f"stage-{stage}.safetensors"
 
 
@@ -144,7 +145,7 @@ class RunFolder:
         tuned = self._read_stage(stage)
         del tuned[EMBEDDINGS]
         encoder = self.load_backbone()
-        encoder.load_state_dict(tuned, strict=False)
+        encoder.load_state_dict(encoder.state_dict() | tuned)
         return encoder
 
     def verify_contents(self, fingerprint: str | None) -> None:

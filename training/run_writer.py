@@ -67,7 +67,7 @@ def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | N
     before = _flat(fields.get("settings", {}))
     for name, now in _flat(asdict(settings)).items():
         # The weights are compared by content, so their file may move.
-        if name != "weights" and before.get(name) != now:
+        if name != "weights" and before.get(name, now) != now:
             raise _another_run(folder, f"with {name} = {json.dumps(before.get(name))}")
     return fields
 

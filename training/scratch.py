@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sptnet.formats.errors import UserError
+from sptnet.formats.errors import BadImageError, UserError
+from sptnet.formats.progress import progress
 
 from .encoder import Encoder
 from .last_block import cls_from_standardised, standardise
+from .loading import Crop, decoded
 
 
 def scratch_bytes(shape: tuple[int, ...], folder: Path, device: torch.device) -> Tensor:
@@ -32,6 +34,16 @@ def scratch_bytes(shape: tuple[int, ...], folder: Path, device: torch.device) ->
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
         return torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=shape))
+
+
+def pixel_table(images: Sequence[Crop], size: int, folder: Path, device: torch.device) -> Tensor:
+    """Decode into scratch storage, as uint8 (images, size, size, 3)."""
+    table = scratch_bytes((len(images), size, size, 3), folder, device)
+    for index, picture in enumerate(progress(decoded(images, size), "Decoding", len(images))):
+        if isinstance(picture, BadImageError):
+            raise UserError(f"{images[index]} changed during the run: {picture}")
+        table[index] = torch.tensor(picture)
+    return table
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -56,6 +56,13 @@ class LossSettings:
 
 
 @dataclass(frozen=True)
+class AllBlocksSettings:
+    steps: int | None = _within(None, 0)
+    rate: float = _within(6e-5, 0)
+    scale: float = _within(0.5, 0.1, 1)
+
+
+@dataclass(frozen=True)
 class LastBlockSettings:
     epochs: float = _within(8.0, 0)
     rate: float = _within(7e-4, 0)
@@ -72,7 +79,7 @@ class AlternationSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    preset: Literal["auto", "frozen", "fast", "full"] = "auto"
+    preset: Literal["auto", "frozen", "fast", "deep", "full"] = "auto"
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     weights: str | None = None
     image_size: int = _within(0, 1, 2048)  # Left at 0, it is chosen to suit the backbone.
@@ -87,6 +94,7 @@ class TrainSettings:
     model: ModelSettings = field(default_factory=ModelSettings)
     views: ViewSettings = field(default_factory=ViewSettings)
     loss: LossSettings = field(default_factory=LossSettings)
+    all_blocks: AllBlocksSettings = field(default_factory=AllBlocksSettings)
     last_block: LastBlockSettings = field(default_factory=LastBlockSettings)
     alternation: AlternationSettings = field(default_factory=AlternationSettings)
     discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
@@ -94,4 +102,4 @@ class TrainSettings:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
         tables: dict[str, Any] = {f.name: f.type for f in fields(cls) if is_dataclass(f.type)}
-        return cls(**saved | {name: kind(**saved[name]) for name, kind in tables.items()})
+        return cls(**saved | {name: kind(**saved.get(name, {})) for name, kind in tables.items()})

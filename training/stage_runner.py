@@ -1,12 +1,14 @@
 """The stages of one run, each starting from the one before.
 
 The trial pass trains with some classes hidden, and validates each stage. The final pass repeats
-the stages up to the best one, with every class.
+the stages up to the best one, with every class. `all_blocks` is too costly to repeat: the final
+pass adds its last round. If it fails the trial, later stages start from the frozen backbone.
 """
 
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -21,7 +23,7 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.groups import split_groups
 from sptnet.formats.stored_examples import to_record
 
-from . import run_folder
+from . import all_blocks, run_folder
 from .backbone import require_tunable
 from .distributed import Ranks
 from .features import FeatureExtractor, ImageFiles
@@ -29,7 +31,7 @@ from .fitting import fit_examples
 from .loop import broadcast_stage, run_steps, stage_schedule
 from .machine import Machine
 from .neighbours import Neighbours
-from .run_folder import EMBEDDINGS, FROZEN, LAST_BLOCK, PROMPTS, read_tensors
+from .run_folder import ALL_BLOCKS, EMBEDDINGS, FROZEN, LAST_BLOCK, PROMPTS, read_tensors
 from .run_writer import RunWriter
 from .scratch import TokenStore
 from .settings import TrainSettings
@@ -42,7 +44,7 @@ log = logging.getLogger(__name__)
 
 # The recall of a single class would favour a stage that calls everything by its name.
 MIN_JUDGED_CLASSES = 2
-_OUTPUTS = "frozen-outputs.safetensors"
+_OUTPUTS = "{}-outputs.safetensors"  # By stage: what the cues are fitted to.
 
 
 class StageRunner:
@@ -62,29 +64,39 @@ class StageRunner:
         self._encoder = features.encoder
         self._store: TokenStore | None = None
         self._embeddings = np.empty(0)
+        self._trunk = FROZEN  # The stage that last changed the earlier blocks.
 
     def run(self, stages: Sequence[str]) -> str:
         """Return the best stage, having trained it and those before it with every class."""
         self._run_pass(FROZEN, FROZEN, [])
         self._write_examples()
-        best = stages[-1]
-        if self._settings.judge:
-            self._cross_validate()
-            scores = {FROZEN: self._validate(FROZEN)}
-            for stage in stages[1:]:
-                self._run_pass(f"trial-{stage}", stage, self._holdout.train_labels)
-                scores[stage] = self._validate(stage)
-            best = max(stages, key=lambda stage: scores[stage] or 0)  # A tie goes to the first.
-            if scores[FROZEN] is None or len({*self._labels} - {None}) < MIN_JUDGED_CLASSES:
-                best = FROZEN
-                if len(stages) > 1:
-                    log.warning("There are too few labels to show that training helps")
+        path = self._trial(stages) if self._settings.judge else stages
         self._load(FROZEN)
-        for stage in stages[1 : stages.index(best) + 1]:
+        for stage in path[1:]:
             self._run_pass(f"final-{stage}", stage, self._labels)
         self._writer.update(stages=list(stages))
-        (self._writer.folder / _OUTPUTS).unlink(missing_ok=True)
-        return best
+        for pattern in (_OUTPUTS.format("*"), all_blocks.ROUND_FILE.format("*")):
+            for file in self._writer.folder.glob(pattern):
+                file.unlink()
+        return path[-1]
+
+    def _trial(self, stages: Sequence[str]) -> list[str]:
+        """Return the stages that lead to the best one."""
+        self._cross_validate()
+        scores = {FROZEN: self._validate(FROZEN)}
+        for stage in stages[1:]:
+            self._run_pass(f"trial-{stage}", stage, self._holdout.train_labels)
+            scores[stage] = self._validate(stage)
+            if stage == ALL_BLOCKS and (scores[stage] or 0) < (scores[FROZEN] or 0):
+                del scores[stage]
+                self._load(FROZEN)
+        if scores[FROZEN] is None or len({*self._labels} - {None}) < MIN_JUDGED_CLASSES:
+            if len(stages) > 1:
+                log.warning("There are too few labels to show that training helps")
+            return [FROZEN]
+        path = list(scores)
+        best = max(path, key=lambda stage: scores[stage] or 0)  # A tie goes to the first.
+        return path[: path.index(best) + 1]
 
     def _run_pass(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
         """Run one pass of a stage, or load its result if it is already done."""
@@ -95,18 +107,24 @@ class StageRunner:
             log.info("Resuming after %s", name)
             self._load(stage)
         else:
-            found = (
-                self._embed_frozen() if stage == FROZEN else self._train(stage, labels, checkpoint)
-            )
+            if stage == FROZEN:
+                found = self._embed_frozen()
+            elif stage == ALL_BLOCKS:
+                found = self._tune_blocks(labels, is_trial=name.startswith("trial"))
+            else:
+                found = self._train(stage, labels, checkpoint)
             self._embeddings = found.numpy()
-            writer.write_tensors(file.name, self._encoder.tuned_weights() | {EMBEDDINGS: found})
+            changes = self._encoder.changes_from(self._backbone)
+            writer.write_tensors(file.name, changes | {EMBEDDINGS: found})
             writer.update(done=[*writer.fields["done"], name])
         checkpoint.unlink(missing_ok=True)
 
     def _load(self, stage: str) -> None:
         tensors = read_tensors(run_folder.stage_file(self._writer.folder, stage))
         self._embeddings = tensors.pop(EMBEDDINGS).numpy()
-        self._encoder.load_state_dict(tensors, strict=False)
+        self._encoder.load_state_dict(self._backbone | tensors)
+        if stage in (FROZEN, ALL_BLOCKS) and stage != self._trunk:
+            self._trunk, self._store = stage, None
 
     def _validate(self, stage: str) -> float | None:
         scores = self._writer.fields["scores"]
@@ -155,13 +173,18 @@ class StageRunner:
             for row, reason in sorted(images.unreadable.items())
         ]
         self._writer.write(run_folder.LEFT_OUT, json.dumps(left_out).encode())
-        outputs = [found[row] for row in self._rows]
-        if settings.preset != "frozen":
-            self._writer.write_tensors(_OUTPUTS, {"outputs": torch.stack(outputs)})
-        embeddings = self._encoder.embeddings(outputs)
+        embeddings = self._keep_outputs(found)
         if not any(listed):  # If no class is found, fail while the folder is free for another try.
             fit_examples(embeddings.numpy(), self._readable, self._labels, settings.discovery)
         return embeddings
+
+    def _keep_outputs(self, found: dict[int, Tensor]) -> Tensor:
+        """Store the outputs of new earlier blocks, and return the embeddings."""
+        outputs = [found[row] for row in self._rows]
+        if self._settings.preset != "frozen":
+            tensors = {"outputs": torch.stack(outputs)}
+            self._writer.write_tensors(_OUTPUTS.format(self._trunk), tensors)
+        return self._encoder.embeddings(outputs)
 
     def _write_examples(self) -> None:
         table = [
@@ -170,11 +193,32 @@ class StageRunner:
         ]
         self._writer.write(run_folder.EXAMPLES, json.dumps(table).encode())
 
+    def _tune_blocks(self, labels: Sequence[str | None], is_trial: bool) -> Tensor:
+        settings, indices = self._settings, self._training_indices
+        small = require_tunable(self._encoder).resized(settings.all_blocks.scale)
+        features, frozen = replace(self._features, encoder=small), self._embeddings
+
+        def training_set(round_: int) -> TrainingSet:
+            if round_:
+                found = self._embed_again(self._rows, features=features)
+                self._embeddings = small.embeddings([found[row] for row in self._rows]).numpy()
+            start = self._discover(labels)
+            return TrainingSet.build(self._embeddings, labels, start, indices, settings)
+
+        self._trunk, self._store = ALL_BLOCKS, None
+        crops = [self._images.crops[self._rows[index]] for index in indices]
+        tuner = all_blocks.BlockTuner(small, crops, frozen[indices], settings, self._writer)
+        history = {"curves": tuner.run(all_blocks.ROUNDS - is_trial, training_set)}
+        file = run_folder.history_file(self._writer.folder, ALL_BLOCKS)
+        self._writer.write_tensors(file.name, history)
+        del tuner  # Its pixels make way for the tokens.
+        if settings.last_block.cached:
+            self._store = self._new_store()
+        return self._keep_outputs(self._embed_again(self._rows, self._store))
+
     def _train(self, stage: str, labels: Sequence[str | None], checkpoint: Path) -> Tensor:
         settings, writer, encoder = self._settings, self._writer, require_tunable(self._encoder)
-        indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & self._trainable)
-        if not len(indices):
-            raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
+        indices = self._training_indices
         if stage == LAST_BLOCK:
             self._fit_cues(labels)
         data = TrainingSet.build(
@@ -219,13 +263,18 @@ class StageRunner:
         if not (width := self._settings.model.cues):
             return
         encoder, seen = require_tunable(self._encoder), self._trainable
-        outputs = read_tensors(self._writer.folder / _OUTPUTS)["outputs"]
+        outputs = read_tensors(self._writer.folder / _OUTPUTS.format(self._trunk))["outputs"]
         cls, summaries = np.split(outputs.numpy()[seen], [encoder.vit.embed_dim], axis=1)
         encoder.cues.fit(cls, summaries, self._discover(labels).class_ids[seen], width)
         self._embeddings = encoder.embeddings(outputs).numpy()
 
-    def _embed_again(self, rows: list[int], store: TokenStore | None = None) -> dict[int, Tensor]:
-        found = self._features.outputs(self._images, rows, store)
+    def _embed_again(
+        self,
+        rows: list[int],
+        store: TokenStore | None = None,
+        features: FeatureExtractor | None = None,
+    ) -> dict[int, Tensor]:
+        found = (features or self._features).outputs(self._images, rows, store)
         if gone := [row for row in rows if row not in found]:
             raise UserError(f"{self._images.crops[gone[0]]} changed during the run.")
         return found
@@ -237,6 +286,17 @@ class StageRunner:
     def _discover(self, labels: Sequence[str | None]) -> Fit:
         found = fit_examples(self._embeddings, self._readable, labels, self._settings.discovery)
         return run_folder.with_priors(found, self._writer.fields["priors"])
+
+    @property
+    def _backbone(self) -> dict[str, Tensor]:
+        return read_tensors(self._writer.folder / run_folder.BACKBONE)
+
+    @cached_property
+    def _training_indices(self) -> np.ndarray:
+        indices = np.flatnonzero(np.isin(self._rows, self._scratch_rows) & self._trainable)
+        if not len(indices):
+            raise UserError("scratch_gigabytes leaves no room for an image to train on. Raise it.")
+        return indices
 
     @cached_property
     def _scratch_rows(self) -> list[int]:

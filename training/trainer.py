@@ -87,7 +87,7 @@ class Trainer:
         trainable = dict(zip(self._parts, schedule.trainable(step), strict=True))
         for name, part in self._parts.items():
             part.requires_grad_(trainable[name])
-        generator = torch.Generator().manual_seed(_step_seed(settings.seed, step))
+        generator = torch.Generator().manual_seed(step_seed(settings.seed, step))
         indices = data.sample(settings.batch_size, settings.views.labelled_share, generator)
         params = ViewParams.sample(indices.flatten(), self._encoder, settings.views, generator)
         if not trainable["prompts"]:
@@ -121,7 +121,7 @@ class Trainer:
             # Dropout towards the mean CLS token makes the block rely on the patch tokens.
             cls = mean + (cls - mean) * to_device(params.cls_mask, self._device)
             cls = vit.norm(cls_from_standardised(vit.blocks[-1], cls, standardised))
-            outputs = self.head(self._encoder.cues(cls, summaries).unflatten(0, (2, -1)))
+            outputs = self.head.outputs(self._encoder.cues(cls, summaries).unflatten(0, (2, -1)))
         return [ranks.gather(output, 1) for output in outputs]
 
     def end_interval(self) -> None:
@@ -193,7 +193,7 @@ def strip_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key.removeprefix(start): t for key, t in tensors.items() if key.startswith(start)}
 
 
-def _step_seed(seed: int, step: int) -> int:
+def step_seed(seed: int, step: int) -> int:
     return int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
 
 

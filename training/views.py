@@ -6,15 +6,12 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import affine_grid, grid_sample
 
-from sptnet.formats.errors import BadImageError, UserError
-from sptnet.formats.progress import progress
-
+from .augmentations import crop, random_crops
 from .encoder import Encoder
 from .last_block import standardise
-from .loading import Crop, decoded
-from .scratch import TokenStore, scratch_bytes, take_rows, to_device
+from .loading import Crop
+from .scratch import TokenStore, pixel_table, take_rows, to_device
 from .settings import ViewSettings
 
 
@@ -65,12 +62,7 @@ class AugmentedViews:
 
     def __init__(self, encoder: Encoder, images: Sequence[Crop], folder: Path) -> None:
         self._encoder, self._device = encoder, encoder.mean.device
-        size = encoder.image_size
-        self._pixels = scratch_bytes((len(images), size, size, 3), folder, self._device)
-        for index, picture in enumerate(progress(decoded(images, size), "Decoding", len(images))):
-            if isinstance(picture, BadImageError):
-                raise UserError(f"{images[index]} changed during the run: {picture}")
-            self._pixels[index] = torch.tensor(picture)
+        self._pixels = pixel_table(images, encoder.image_size, folder, self._device)
         # All blocks share the code compiled for one, which takes seconds rather than minutes.
         on_gpu = self._device.type == "cuda"
         self._apply_block = torch.compile(_apply_block, dynamic=False) if on_gpu else _apply_block
@@ -87,18 +79,3 @@ class AugmentedViews:
 
 def _apply_block(block: nn.Module, tokens: Tensor) -> Tensor:
     return block(tokens)
-
-
-def random_crops(count: int, smallest: float, generator: torch.Generator) -> Tensor:
-    """Return (count, 2, 3) affine maps, each keeping at least `smallest` of either side."""
-    draws = torch.rand(count, 5, generator=generator)
-    sides = smallest + (1 - smallest) * draws[:, :2]
-    shifts = (1 - sides) * (2 * draws[:, 2:4] - 1)
-    sides[:, 0] *= torch.where(draws[:, 4] < 0.5, -1, 1)
-    return torch.cat([torch.diag_embed(sides), shifts[:, :, None]], dim=2)
-
-
-def crop(images: Tensor, crops: Tensor) -> Tensor:
-    with torch.autocast(images.device.type, enabled=False):  # bf16 grids are too coarse.
-        grid = affine_grid(crops, list(images.shape), align_corners=False)
-        return grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -25,9 +25,7 @@ def retrain(
     state: State,
     out: Annotated[Path, typer.Option(help="The folder to write, or to resume.")],
     run: Annotated[Path | None, typer.Option(help="The model's run, if it has moved.")] = None,
-    preset: Annotated[
-        Preset | None, typer.Option(help="[default: fast on a CPU, full on a GPU]")
-    ] = None,
+    preset: Annotated[Preset | None, typer.Option(help="[default: fast]")] = None,
     person_only: PersonOnly = False,
     exact: Annotated[bool, typer.Option("--exact", help="Export plain fp32.")] = False,
     device: Device = Device.AUTO,

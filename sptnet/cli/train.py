@@ -34,6 +34,7 @@ CacheGigabytes = Annotated[float, Option(min=0, max=1e6, help="The cache's limit
 class Preset(StrEnum):
     frozen = "frozen"
     fast = "fast"
+    deep = "deep"
     full = "full"
 
 
@@ -65,7 +66,7 @@ def train(
     allow_links: AllowLinks = None,
     preset: Annotated[
         Preset | None,
-        Option(help="How much to tune a plain ViT. [default: fast on a CPU, full on a GPU]"),
+        Option(help="How much to tune a plain ViT. [default: fast]"),
     ] = None,
     backbone: Backbone = None,
     weights: Weights = None,

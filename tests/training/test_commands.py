@@ -34,12 +34,13 @@ def alone(run, folder, *assignments):
 
 
 def test_ctrl_c_and_kill_9_end_with_the_result_of_an_unbroken_run(full_run, tmp_path, start):
-    longer = ("last_block.epochs=15", "alternation.epochs=6")
+    longer = ("all_blocks.steps=30", "last_block.epochs=15", "alternation.epochs=6")
     command = train_command(full_run, tmp_path, *longer)
 
-    for stage, stop in (("last_block", signal.SIGINT), ("prompts", signal.SIGKILL)):
+    stops = {"round-0": signal.SIGKILL, "trial-last_block": signal.SIGINT}
+    for checkpoint, stop in (stops | {"trial-prompts": signal.SIGKILL}).items():
         service = start(*command, "--checkpoint-seconds", 0)
-        eventually((tmp_path / "run" / f"checkpoint-trial-{stage}.safetensors").exists)
+        eventually((tmp_path / "run" / f"checkpoint-{checkpoint}.safetensors").exists)
         service.process.send_signal(stop)
         assert service.process.wait(60) != 0 and "Traceback" not in service.log
     assert "Resuming stage last_block after step" in service.log

@@ -8,11 +8,11 @@ from safetensors.torch import load_file, save_file
 from tiny_backbone import BACKBONE, write_weights
 
 from sptnet.formats.errors import UserError
+from sptnet.training.augmentations import crop, random_crops
 from sptnet.training.backbone import load_model
 from sptnet.training.encoder import Encoder
 from sptnet.training.prompts import Prompts
 from sptnet.training.settings import PromptSettings
-from sptnet.training.views import crop, random_crops
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.errors import UserError
 from sptnet.formats.images import decode
 from sptnet.training.run import train, train_examples
+from sptnet.training.run_folder import history_file, read_tensors
+from sptnet.training.settings import AllBlocksSettings
 from sptnet.training.training_set import TrainingSet
 from sptnet.training.validation import Holdout
 
@@ -55,10 +57,10 @@ def assert_embeddings_are_the_encoders(run):
 
 
 def test_each_stage_keeps_the_embeddings_that_its_weights_give(full_run):
-    assert full_run.stages == ("frozen", "last_block", "prompts")
+    assert full_run.stages == ("frozen", "all_blocks", "last_block", "prompts")
     assert_embeddings_are_the_encoders(full_run)
     prompted = [bool(full_run.load_encoder(s).prompt_image().any()) for s in full_run.stages]
-    assert prompted == [False, False, True]
+    assert prompted == [False, False, False, True]
 
 
 def test_images_that_the_scratch_space_cannot_hold_are_still_embedded(again):
@@ -75,15 +77,36 @@ def test_only_the_final_pass_sees_every_class_and_no_pass_sees_the_held_out_imag
         return build(embeddings, labels, start, indices, settings)
 
     monkeypatch.setattr(TrainingSet, "build", spy)
-    recalls = iter([50, 60, 55])
+    recalls = iter([50, 55, 60, 55])
     monkeypatch.setattr(Holdout, "score", lambda *_: {"all": next(recalls)})
 
     run = again()
 
     assert run.best_stage == "last_block" and run.held_out.sum() == 12
-    assert [len(set(labels) - {None}) for labels, _ in passes] == [3, 3, 4]
+    assert [len(set(labels) - {None}) for labels, _ in passes] == [3, 3, 3, 3, 4, 4]
     assert not any(run.held_out[indices].any() for _, indices in passes)
-    assert not any(labels[run.held_out].any() for labels, _ in passes[:2])
+    assert not any(labels[run.held_out].any() for labels, _ in passes[:4])
+
+
+@pytest.mark.parametrize(("recall", "kept"), [(49, False), (51, True)])
+def test_later_stages_build_on_all_blocks_only_if_it_did_no_harm(again, monkeypatch, recall, kept):
+    recalls = iter([50, recall, 60])
+    monkeypatch.setattr(Holdout, "score", lambda *_: {"all": next(recalls)})
+
+    run = again(preset="deep")
+
+    first = [run.load_encoder(stage).vit.blocks[0].mlp.fc1.weight for stage in run.stages]
+    assert run.best_stage == "last_block" and not torch.equal(first[0], first[1])
+    assert torch.equal(first[2], first[1 if kept else 0])
+    assert_embeddings_are_the_encoders(run)
+
+
+def test_tuning_all_blocks_lowers_its_loss(again):
+    run = again(preset="deep", judge=False, all_blocks=AllBlocksSettings(steps=30, rate=3e-4))
+
+    curves = read_tensors(history_file(run.path, "all_blocks"))["curves"]
+    assert curves[:, 0].tolist() == list(range(1, 31))
+    assert curves[-5:, 1:].sum() < 0.8 * curves[:5, 1:].sum()
 
 
 def test_a_tie_goes_to_the_earlier_stage(full_run):

@@ -50,7 +50,7 @@ def test_letter_case_does_not_matter(tmp_path):
         ("[loss]\nbeta = nan", "loss.beta must be a number"),
         ("[loss]\nsupervised_weight = 35", "from 0 to 1"),
         ("seed = true", "whole number"),
-        ('preset = "quick"', "one of auto, frozen, fast, full"),
+        ('preset = "quick"', "one of auto, frozen, fast, deep, full"),
         ("seed =\u00a03", r"line 1.*\\xa03"),
         ("", "holds no settings"),
         ("loss = 3", "is a table"),

@@ -16,11 +16,12 @@ from sptnet.formats.datasets import Example
 from sptnet.formats.files import image_id
 from sptnet.formats.stored_examples import from_record
 
+from .. import all_blocks
 from ..backbone import require_tunable
 from ..encoder import Encoder
 from ..losses import TERMS
 from ..neighbours import Neighbours
-from ..run_folder import FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+from ..run_folder import ALL_BLOCKS, FROZEN, PROMPTS, RunFolder, history_file, read_tensors
 from ..validation import FOLDS
 from . import diagnostics, figures
 
@@ -78,6 +79,7 @@ class _Page:
     def curves(self, stage: str) -> list[dict[str, Any]]:
         table = read_tensors(history_file(self._run.path, stage))["curves"].numpy()
         steps, terms = table[:, 0], table[:, 1:]
+        names = all_blocks.TERMS if stage == ALL_BLOCKS else TERMS
         return [
             {
                 "name": name.replace("_", " "),
@@ -86,7 +88,7 @@ class _Page:
                 "last": values[-1],
                 "steps": int(steps[-1]),
             }
-            for name, values in zip(("total", *TERMS), (terms.sum(axis=1), *terms.T), strict=True)
+            for name, values in zip(("total", *names), (terms.sum(axis=1), *terms.T), strict=True)
         ]
 
     def dots(self) -> list[dict[str, Any]]:
