@@ -5,10 +5,12 @@
     python benchmarks/feed.py kafka WORK       a worker and the discoverer
     python benchmarks/feed.py predict WORK     predict and Recognizer, with boxes and links
 
-`prepare` writes 640 x 480 JPEGs and a network that costs nothing: it reads a number off a strip
-at the top of the picture, and gives that row of real embeddings. So classes, doubt, thumbnails and
-revisions are a real stream's. Each NPZ holds `embeddings` and `labels`. Half of the classes are
-known. The network runs in batches of 64, as on a GPU.
+`prepare` writes 640 x 480 JPEGs and networks that cost nothing: each reads a number off a strip at
+the top of the picture, and gives that row of a table. They run in batches of 64, as on a GPU. The
+table sets how many thumbnails, revisions and classes there are, and `--model` picks it:
+
+    easy    Gaussian classes. 40 are known, and a tenth of the images are of 10 new ones.
+    hard    The `embeddings` and `labels` of the NPZ files. Half of the classes are known.
 
 Figures are CPU time, less that of starting and stopping, over that of a bare Pillow decode (at
 reduced scale) and resize, which is timed throughout the same run.
@@ -39,7 +41,8 @@ WIDTH, HEIGHT, SIZE = 640, 480, 224
 BITS, STRIP_HEIGHT = 16, 32
 LABELLED_PER_CLASS = 20
 # The mock broker keeps only 5 MiB of a partition.
-IN_FLIGHT, BACKLOG = 500, 2500
+IN_FLIGHT, BACKLOG = 1200, 2500
+MORE_PARTITIONS = {"images": 16, "observations": 32}
 IN_BATCHES = "from sptnet.inference.session import CpuSession; CpuSession.batch_size = 64\n"
 COMMAND_LINE = "from sptnet.cli.app import main; main()"
 RECOGNIZER = """
@@ -51,30 +54,39 @@ assert all(result["status"] != "rejected" for result in results)
 
 
 def prepare(options):
-    from sptnet.discovery.fit import fit
-
     random, sets = np.random.default_rng(0), [*map(np.load, options.embeddings)]
     embeddings = np.concatenate([each["embeddings"] for each in sets]).astype(np.float32)
     labels = np.array([f"{n}-{label}" for n, each in enumerate(sets) for label in each["labels"]])
     known = random.permutation(np.unique(labels))[::2]
-    labelled = np.concatenate([np.flatnonzero(labels == k)[:LABELLED_PER_CLASS] for k in known])
-    stream = random.permutation(np.setdiff1d(np.arange(len(labels)), labelled))[: options.images]
-    assert len(stream) == options.images, f"There are embeddings for only {len(stream)} images."
+    write_model(options.work / "hard", embeddings, labels, known, options.images)
 
-    start, model = fit(embeddings[labelled], labels[labelled]), options.work / "model"
-    model.mkdir(parents=True)
-    (model / NETWORK).write_bytes(lookup_network(embeddings[stream]))
-    (model / CATALOG).write_bytes(start.catalog.to_bytes())
-    (model / SAMPLES).write_bytes(start.samples.to_bytes())
-    ModelFolder.describe(model, SIZE, {"backbone": "a table"})
+    labels = random.choice(50, 2 * options.images, p=[0.9 / 40] * 40 + [0.1 / 10] * 10)
+    centres, dim = random.normal(size=(50, embeddings.shape[1])), embeddings.shape[1]
+    embeddings = (centres[labels] + random.normal(size=(len(labels), dim))).astype(np.float32)
+    write_model(options.work / "easy", embeddings, labels, range(40), options.images)
 
     (options.work / "images").mkdir()
     photos = [as_photo(path, random) for path in random.choice(list_images(options.photos), 100)]
-    for number, photo in zip(range(len(stream)), cycle(photos)):
+    for number, photo in zip(range(options.images), cycle(photos)):
         bits = (number >> np.arange(BITS) & 1).astype(np.uint8)
         strip = Image.fromarray(255 * bits[None]).resize((WIDTH, STRIP_HEIGHT), 0)
         photo.paste(strip)
         photo.save(options.work / "images" / f"{number:05}.jpg", quality=85)
+
+
+def write_model(folder, embeddings, labels, known, images):
+    from sptnet.discovery.fit import fit
+
+    labelled = np.concatenate([np.flatnonzero(labels == k)[:LABELLED_PER_CLASS] for k in known])
+    others = np.setdiff1d(np.arange(len(labels)), labelled)
+    assert len(others) >= images, f"There are embeddings for only {len(others)} images."
+    stream = np.random.default_rng(0).permutation(others)[:images]
+    start = fit(embeddings[labelled], labels[labelled])
+    folder.mkdir(parents=True)
+    (folder / NETWORK).write_bytes(lookup_network(embeddings[stream]))
+    (folder / CATALOG).write_bytes(start.catalog.to_bytes())
+    (folder / SAMPLES).write_bytes(start.samples.to_bytes())
+    ModelFolder.describe(folder, SIZE, {"backbone": "a table"})
 
 
 def as_photo(path, random):
@@ -123,7 +135,9 @@ def folder(options):
         with tempfile.TemporaryDirectory(dir=options.work) as scratch:
             images = linked(files, Path(scratch, "images"))
             arguments = ("--folder", images, "--state", Path(scratch, "state"), *options.extra)
-            return cpu_seconds(start(COMMAND_LINE, "stream", options.work / "model", *arguments))
+            return cpu_seconds(
+                start(COMMAND_LINE, "stream", options.work / options.model, *arguments)
+            )
 
     report(options, "stream --folder", stream)
 
@@ -132,7 +146,7 @@ def predict(options):
     from https_server import HttpsServer
 
     with tempfile.TemporaryDirectory(dir=options.work) as scratch:
-        model, listed = options.work / "model", Path(scratch, "images.json")
+        model, listed = options.work / options.model, Path(scratch, "images.json")
 
         def command(files):
             images = linked(files, Path(scratch, str(len(files))))
@@ -167,8 +181,9 @@ def kafka(options):
     with ExitStack() as stack:
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.work)), "state")
         broker = stack.enter_context(closing(MockBroker()))
+        PARTITIONS.update(MORE_PARTITIONS)
         broker.create_topics()
-        common = ("stream", options.work / "model", "--kafka", broker.address, "--port", 0)
+        common = ("stream", options.work / options.model, "--kafka", broker.address, "--port", 0)
         roles = {"worker": (), "discoverer": ("--state", state)}
         worker, discoverer = processes = [
             start(COMMAND_LINE, *common, "--role", role, *more, environment=broker.environment)
@@ -299,6 +314,7 @@ def main():
     parser.add_argument("command", choices=commands)
     parser.add_argument("work", type=Path)
     parser.add_argument("--images", type=int, default=20_000)
+    parser.add_argument("--model", choices=("easy", "hard"), default="easy")
     parser.add_argument("--photos", type=Path)
     parser.add_argument("--embeddings", type=Path, nargs="+")
     parser.add_argument("--extra", type=str.split, default=[], help="options for stream --folder")

@@ -17,7 +17,7 @@ from sptnet.inference.thumbnails import FrameThumbnail
 
 Headers = list[tuple[str, bytes]]
 Channel = Literal["results", "classes"]
-_NO_CONTEXT = Context()
+NO_CONTEXT = Context()
 
 
 class Source(NamedTuple):
@@ -58,7 +58,7 @@ class Message:
     """Why the transport could not hand over the image."""
     digest: bytes | None = None
     """The `content_key` of a file."""
-    context: Context = _NO_CONTEXT
+    context: Context = NO_CONTEXT
     link: Link | None = None
     """Where the image is to be fetched. `data` is then the link without its credentials."""
     path: Path | None = None

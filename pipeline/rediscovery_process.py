@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 # Beside busy processes it gets a quarter of a core. At the lowest priority it would starve.
 _NICENESS = 5
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class RediscoveryProcess:
@@ -29,7 +28,7 @@ class RediscoveryProcess:
 
     def __init__(self, gpu: bool, low_priority: bool) -> None:
         self._gpu = gpu
-        self._child = Child(_serve, [low_priority], pipes=2, environment=_ONE_THREAD)
+        self._child = Child(_serve, [low_priority], pipes=2)
         self._running = threading.Lock()
         self._closed = False
 

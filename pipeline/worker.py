@@ -18,12 +18,13 @@ from sptnet.inference.embedder import Embedder
 from sptnet.inference.intake import Intake, completed
 from sptnet.inference.jobs import Job, wait_for
 from sptnet.inference.recognizer import starting_catalog
-from sptnet.inference.results import Answer, Result, answer, context_fields, to_result
+from sptnet.inference.results import Result, answer, context_fields, to_result
 
 from .audit.sampling import Sampler
 from .monitoring.metrics import CATALOG_VERSION, STAGE_SECONDS, worker_metrics
 from .records import Message, Observation
 from .settings import StreamSettings
+from .thumbnail_policy import ThumbnailPolicy
 
 MAX_PENDING_BYTES = 2**27
 MIN_THUMBNAIL_SIZE = 224
@@ -31,9 +32,6 @@ MIN_THUMBNAIL_SIZE = 224
 CLASS_IS_NEW_FOR_SECONDS = 1800
 # In a slow stream, that time passes before enough of its images have come to raise an alert.
 CLASS_IS_NEW_FOR_IMAGES = 50
-_FIRST_THUMBNAILS_OF_A_CLASS = 50
-_LATER_THUMBNAILS_ONE_IN = 10
-_SURE = 0.9
 # Each result has its own box. All of them in each result would grow with their square.
 _NOT_ECHOED = "sptnet.boxes"
 
@@ -68,6 +66,7 @@ class Worker:
         self._found_at: dict[int, float] | None = None
         self._answered: Counter[int] = Counter()
         self._sampler = Sampler()
+        self._thumbnails = ThumbnailPolicy(settings.stored_images)
 
     @property
     def busy(self) -> bool:
@@ -193,7 +192,7 @@ class Worker:
             novel += (is_novel := class_id is None or self._is_new(class_id))
             if camera := result.get("camera"):
                 metrics.cameras.count(camera, is_novel)
-            needed.append(self._needs_thumbnail(result))
+            needed.append(self._thumbnails.keeps(result, self._answered[class_id or 0]))
         metrics.novel_class_images.inc(novel)
         return needed
 
@@ -203,13 +202,6 @@ class Worker:
         info, age = self.catalog.info(class_id), time.monotonic() - self._found_at[class_id]
         is_rare = age < math.inf and self._answered[class_id] <= CLASS_IS_NEW_FOR_IMAGES
         return (age < CLASS_IS_NEW_FOR_SECONDS or is_rare) and not (info.reviewed or info.dismissed)
-
-    def _needs_thumbnail(self, given: Answer) -> bool:
-        """A reviewer needs every doubtful image, and only a sample of the others."""
-        if given["class_id"] is None or (given["confidence"] or 0) < _SURE:
-            return True
-        count = self._answered[given["class_id"]]
-        return count <= _FIRST_THUMBNAILS_OF_A_CLASS or count % _LATER_THUMBNAILS_ONE_IN == 0
 
 
 def _context(message: Message) -> Context:

@@ -23,7 +23,7 @@ from kafka.net import KafkaConnectionManager, NetworkSelector
 from sptnet.formats.errors import UserError
 
 from .client_options import client_options
-from .internals import keep_leader_epochs
+from .internals import keep_leader_epochs, read_in_large_pieces
 from .topics import (
     MAX_MESSAGE_BYTES,
     TOPICS,
@@ -81,6 +81,7 @@ class Cluster:
 
     def consumer(self, *, member: bool = False, **settings: Any) -> KafkaConsumer:
         """Return a consumer. Only a group `member` gets the configured `group_instance_id`."""
+        read_in_large_pieces()
         identity = {} if member else {"group_instance_id": None}
         consumer = self._client(KafkaConsumer, enable_auto_commit=False, **identity, **settings)
         keep_leader_epochs(consumer)

@@ -1,8 +1,27 @@
 """Every use of kafka-python's private attributes. tests/ops/test_kafka_internals.py pins them."""
 
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
+from kafka.net.transport import KafkaTCPTransport
+
+_READ_BYTES = 2**20
+
+
+@cache
+def read_in_large_pieces() -> None:
+    """Without TLS. The client reads 4 KiB at a time, and lets go of the interpreter for each."""
+    read_in_small_pieces = KafkaTCPTransport._sock_recv
+
+    def read(transport: KafkaTCPTransport) -> tuple[bytes, Exception | None]:
+        with suppress(OSError):
+            if data := transport._sock.recv(_READ_BYTES):
+                return data, None
+        return read_in_small_pieces(transport)  # It reports the end of the connection.
+
+    KafkaTCPTransport._sock_recv = read
 
 
 def abort_sends(producer: KafkaProducer) -> None:

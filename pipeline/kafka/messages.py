@@ -7,12 +7,13 @@ from typing import Any
 from sptnet.formats.context import Context
 from sptnet.formats.links import Link, link_in
 
-from ..records import Message, Source
+from ..records import NO_CONTEXT, Message, Source
 from .reader import CorruptRecord
 
 # Results repeat the key and the headers, and must fit any topic.
 MAX_KEY_BYTES = 4096
 MAX_HEADER_BYTES = 2**16
+_NOT_TEXT = (b"\xff\xd8", b"\x89PNG")
 _URL = re.compile(r"""(?:https?|s3)://[^\s"<>]+""", re.I)
 
 
@@ -28,12 +29,15 @@ def to_message(record: Any) -> Message:
         key, refusal = None, f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"
     if sum(len(name.encode()) + len(value) + 8 for name, value in headers) > MAX_HEADER_BYTES:
         headers, refusal = [], f"the headers are over the limit of {MAX_HEADER_BYTES:,} bytes"
-    link = link_in(data)
+    # Searching a picture for text would take longer than all else here.
+    is_picture = data.startswith(_NOT_TEXT)
+    link = None if is_picture else link_in(data)
     # A value that is other text, such as JSON around a link, becomes a dead letter.
-    data = str(link).encode() if link else _redacted(data, None)
+    if not is_picture:
+        data = str(link).encode() if link else _redacted(data, None)
     headers = [(name, _redacted(value, link)) for name, value in headers]
     image_id = _redacted(key, link).decode(errors="backslashreplace") if key else source.address
-    context = Context.from_headers(headers)
+    context = Context.from_headers(headers) if headers else NO_CONTEXT
     return Message(image_id, source, data, headers, refusal, context=context, link=link)
 
 
@@ -44,6 +48,8 @@ def _redacted(value: bytes, own: Link | None) -> bytes:
         link = Link(url[0])
         return str(link) if link == own or _is_signed(url[0]) else url[0]
 
+    if b"://" not in value:
+        return value
     with suppress(UnicodeDecodeError):
         return _URL.sub(redact, value.decode()).encode()
     return value

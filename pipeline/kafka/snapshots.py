@@ -27,7 +27,7 @@ class Snapshot:
         if self.base is None:
             return self.payload
         options = {zstd.DecompressionParameter.window_log_max: _WINDOW_LOG}
-        return zstd.decompress(self.payload, self.base._as_prefix(), options)  # type: ignore[arg-type]
+        return zstd.decompress(self.payload, self.base.as_prefix(), options)  # type: ignore[arg-type]
 
     def followed_by(self, version: int, data: bytes, whole: bool) -> Snapshot:
         """Return a delta, or a whole snapshot once the catalog has moved far from the last one.
@@ -42,10 +42,10 @@ class Snapshot:
                 parameter.window_log: min((2 * len(data)).bit_length(), _WINDOW_LOG),
                 parameter.checksum_flag: True,
             }
-            delta = zstd.compress(data, options=options, zstd_dict=base._as_prefix())  # type: ignore[arg-type]
+            delta = zstd.compress(data, options=options, zstd_dict=base.as_prefix())  # type: ignore[arg-type]
             if 3 * len(delta) < len(data):
                 return Snapshot(version, 1 - self.slot, delta, base)
         return Snapshot(version, 1 - base.slot, data)
 
-    def _as_prefix(self) -> tuple[zstd.ZstdDict, int]:
+    def as_prefix(self) -> tuple[zstd.ZstdDict, int]:
         return zstd.ZstdDict(self.payload, is_raw=True).as_prefix

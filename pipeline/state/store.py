@@ -25,6 +25,8 @@ from .reader import StateReader
 from .sample_table import SampleTable
 
 _LOCK = ".lock"
+# A transaction that outgrows the cache writes some pages twice.
+_CACHE_KIB = 2**15
 
 
 class Store(StateReader):
@@ -40,6 +42,7 @@ class Store(StateReader):
             # What was published must survive a power cut, or its catalog version would be reused.
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA secure_delete = ON")  # A deleted image leaves no bytes behind.
+            self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             self._db.isolation_level = None
             if not schema.is_current(self._db):
                 self.verify()

@@ -4,11 +4,20 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 _LENGTH_BYTES = 8
+_BUFFER_BYTES = 2**21
 _STARTS = 3
+_ENVIRONMENT = {
+    # Each child has a core's worth of work, and would start a thread for every core.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give a freed picture's pages back, and spend an eighth of the time on faults.
+    "MALLOC_MMAP_THRESHOLD_": str(2**24),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+}
 # The parent finishes its work after these signals, and needs its children for that.
 _PROGRAM = """
 import signal
@@ -24,10 +33,17 @@ class Pipe:
     """Length-prefixed messages over a socket: five times faster than multiprocessing.Pipe."""
 
     def __init__(self, end: socket.socket) -> None:
+        with suppress(OSError):  # A batch then passes without either side waiting for the other.
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         self.end, self._reader = end, end.makefile("rb")
 
     def send(self, message: bytes) -> None:
-        self.end.sendall(len(message).to_bytes(_LENGTH_BYTES) + message)
+        length = len(message).to_bytes(_LENGTH_BYTES)
+        # Joining the two would copy the message, and two calls would wake the reader twice.
+        sent = self.end.sendmsg([length, message])
+        for rest in (length[sent:], memoryview(message)[max(0, sent - _LENGTH_BYTES) :]):
+            if rest:
+                self.end.sendall(rest)
 
     def receive(self) -> bytes:
         """Raise EOFError once the other process has gone."""
@@ -58,10 +74,9 @@ class Child:
         arguments: Sequence[object] = (),
         pipes: int = 1,
         files: Sequence[int] = (),
-        environment: Mapping[str, str] = {},
     ) -> None:
         self._main, self._arguments, self._files = main, tuple(arguments), files
-        self._count, self._environment = pipes, environment
+        self._count = pipes
         self._start()
 
     def ready(self) -> list[Pipe]:
@@ -98,7 +113,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[*ends, *self._files],
-            env={**os.environ, **self._environment, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)},
         )
         for end in theirs:
             end.close()

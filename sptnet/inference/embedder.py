@@ -28,8 +28,9 @@ from sptnet.inference.slots import Slots
 StageObserver = Callable[[str, int, float], None]
 
 _MAX_DECODERS = 32
-# The images that a decoder takes at once: enough to make a round trip to its process cheap.
-_CHUNK = 16
+# The images that a decoder takes at once: enough to make a round trip to its process cheap, and
+# to be a batch for a GPU as they lie.
+_CHUNK = 32
 _MIN_WINDOW = 128
 _NOT_FINITE = Embedded(None, reason="the network gave no finite embedding")
 
@@ -74,7 +75,7 @@ class Embedder:
         )
         # Threads share the interpreter's lock, and cannot feed a network that takes batches.
         is_fast = session.batch_size > 1
-        self.window = max(_MIN_WINDOW, 4 * being_run, 4 * being_decoded * is_fast)
+        self.window = max(_MIN_WINDOW, 4 * being_run, 3 * being_decoded * is_fast)
         self._observe = observe
         self._repeats = LruCache[_Row]() if answer_repeats else None
         self._slots = Slots(being_decoded + 2 * max(being_run, _CHUNK), model.image_size)
@@ -196,15 +197,13 @@ class Embedder:
             self._decoded.put([each._replace(slot=slot)])
 
     def _network_loop(self) -> None:
-        pool, batch_size = self._slots.pixels, self._session.batch_size
-        staged = np.empty((batch_size, *pool.shape[1:]), np.uint8)
+        batch_size = self._session.batch_size
+        spare = np.empty((batch_size, *self._slots.pixels.shape[1:]), np.uint8)
         # A batch is whatever is decoded already, so batching adds no latency.
         while inputs := self._decoded.take(batch_size):
             started, slots = time.perf_counter(), [each.slot for each in inputs]
-            # Any mode but "raise" copies straight to `out`.
-            pixels = np.take(pool, slots, axis=0, out=staged[: len(slots)], mode="clip")
             try:
-                rows = _rows(self._session.run(pixels))
+                rows = _rows(self._session.run(self._slots.batch(slots, spare)))
             except Exception as error:
                 self._fail(inputs, error)
                 continue

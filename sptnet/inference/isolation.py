@@ -29,8 +29,7 @@ class IsolatedDecoder(Decoder):
     def __init__(self, size: int, thumbnail_size: int | None, slots: Slots) -> None:
         super().__init__(size, thumbnail_size, slots.pixels)
         arguments = size, thumbnail_size, slots.descriptor
-        # NumPy would start a BLAS thread for each core in each child.
-        self._child = Child(_serve, arguments, 2, [slots.descriptor], {"OPENBLAS_NUM_THREADS": "1"})
+        self._child = Child(_serve, arguments, 2, [slots.descriptor])
         self._side_pipe: Pipe | None = None
         self._asked: Pipe | None = None
 

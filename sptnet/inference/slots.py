@@ -21,19 +21,30 @@ class Slots:
         self._file.truncate(count * size * size * 3)
         self.descriptor = self._file.fileno()
         self.pixels = map_pixels(self.descriptor, size)
-        self._free = list(reversed(range(count)))
+        self._is_free = bytearray(b"\1" * count)
         self._freed = threading.Condition()
 
     def take(self, count: int) -> list[int]:
-        """Wait for free slots. The latest to be freed go first, so few are ever touched."""
+        """Wait for a run of free slots. The lowest goes first, so the others are seldom touched."""
         with self._freed:
-            self._freed.wait_for(lambda: len(self._free) >= count)
-            return [self._free.pop() for _ in range(count)]
+            while (first := self._is_free.find(b"\1" * count)) < 0:
+                self._freed.wait()
+            self._is_free[first : first + count] = bytes(count)
+        return [*range(first, first + count)]
 
     def free(self, slots: list[int]) -> None:
         with self._freed:
-            self._free += slots
+            for slot in slots:
+                self._is_free[slot] = 1
             self._freed.notify_all()
+
+    def batch(self, slots: list[int], spare: Pixels) -> Pixels:
+        """Return these slots' pixels: in place if they are a run, or else copied to `spare`."""
+        first, count = slots[0], len(slots)
+        if slots == [*range(first, first + count)]:
+            return self.pixels[first : first + count]
+        # Any mode but "raise" copies straight to `out`.
+        return np.take(self.pixels, slots, axis=0, out=spare[:count], mode="clip")
 
     def close(self) -> None:
         self._file.close()

@@ -31,6 +31,18 @@ def test_a_producer_with_unconfirmed_records_closes_after_abort_sends(mock, clus
     assert eventually(unconfirmed.failed)
 
 
+def test_large_reads_bring_a_record_whole_and_notice_a_closed_connection(mock, cluster):
+    partition, value = TopicPartition(f"{mock.prefix}.classes", 0), bytes(range(256)) * 12_000
+    with closing(cluster().producer()) as producer:
+        producer.send(partition.topic, value).get(60)
+    with closing(cluster().consumer(auto_offset_reset="earliest")) as consumer:
+        consumer.assign([partition])
+        consumer.end_offsets([partition])
+        mock.broker.go_down()
+        mock.broker.come_up()
+        assert eventually(lambda: consumer.poll(500))[partition][0].value == value
+
+
 def test_request_rejoin_starts_a_new_generation(mock, cluster):
     with closing(cluster().consumer(member=True, group_id="group")) as consumer:
 
