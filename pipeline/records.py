@@ -81,6 +81,8 @@ class Observation(NamedTuple):
     thumbnail: bytes | None = None
     frame: FrameThumbnail | None = None
     draw: Draw | None = None
+    outline: list[float] | None = None
+    """The subject in shares of the thumbnail's sides."""
 
     @property
     def source(self) -> Source:

@@ -22,7 +22,7 @@ from .settings import Role, StreamSettings
 from .web.endpoint import Endpoint, withdraw_address
 from .worker import Worker
 
-# A worker loads no FAISS, and a folder run no Kafka client or web server.
+# A folder run loads no Kafka client or web server.
 if TYPE_CHECKING:
     from .kafka.cluster import Cluster
     from .state.discoverer import Discoverer

@@ -173,7 +173,9 @@ class Worker:
             headers = [header for header in message.headers if header[0] != _NOT_ECHOED]
             pictures = jpeg, part.frame if jpeg else None
             observations.append(
-                Observation(results[row], headers, part.embedding, *pictures, draws.get(row))
+                Observation(
+                    results[row], headers, part.embedding, *pictures, draws.get(row), part.outline
+                )
             )
         return observations
 

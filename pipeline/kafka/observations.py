@@ -23,6 +23,7 @@ class _Packed(Struct, array_like=True, gc=False):
     thumbnail: bytes | None
     frame: FrameThumbnail | None
     draw: Draw | None
+    outline: list[float] | None
 
 
 _BATCH = msgpack.Decoder(list[_Packed])
@@ -36,7 +37,11 @@ def pack(
     size = 0
     for seen, result in zip(observations, results, strict=True):
         vector = b"" if seen.embedding is None else np.asarray(seen.embedding, "<f4").tobytes()
-        batch.append(_Packed(result, seen.headers, vector, seen.thumbnail, seen.frame, seen.draw))
+        batch.append(
+            _Packed(
+                result, seen.headers, vector, seen.thumbnail, seen.frame, seen.draw, seen.outline
+            )
+        )
         size += len(result) + len(vector) + len(seen.thumbnail or b"")
         size += len(seen.frame.jpeg) if seen.frame else 0
         size += sum(len(name) + len(value) for name, value in seen.headers)
@@ -54,7 +59,9 @@ def unpack(value: bytes) -> list[Observation]:
     batch = _BATCH.decode(value)
     results = json.loads(b"[%b]" % b",".join(each.result for each in batch))
     return [
-        Observation(result, p.headers, _vector(p.embedding), p.thumbnail, p.frame, p.draw)
+        Observation(
+            result, p.headers, _vector(p.embedding), p.thumbnail, p.frame, p.draw, p.outline
+        )
         for result, p in zip(results, batch, strict=True)
     ]
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.samples import is_streamed
+from sptnet.discovery.search import search
 from sptnet.formats.files import image_id
-from sptnet.inference.decoders import FrameThumbnail
 from sptnet.inference.results import Answer, answer_embeddings
+from sptnet.inference.thumbnails import FrameThumbnail
 
 from ..state.decision_log import Decision
 from ..state.discoverer import Discoverer
@@ -254,6 +255,10 @@ class ReviewService:
             return crop.frame
         return frame
 
+    def subject(self, key: int) -> list[float] | None:
+        with read_state(self._folder) as state:
+            return state.samples.subject(key)
+
     def delete_thumbnails(self, image_ids: Sequence[str], keys: Sequence[int]) -> Deletion:
         with read_state(self._folder) as state:
             stored = set(state.samples.thumbnail_keys().tolist())
@@ -268,9 +273,11 @@ class ReviewService:
             self._gallery, self._last_deletion = None, time.time()
         return Deletion(deleted=deleted, missing=[name for name in image_ids if not by_id[name]])
 
-    def answer(self, embedding: np.ndarray) -> Answer:
+    def answer(self, embedding: np.ndarray, anomaly: float | None = None) -> Answer:
         discoverer = self._discoverer
-        return answer_embeddings(embedding[None], discoverer.catalog, discoverer.model.id)[0]
+        return answer_embeddings(
+            embedding[None], discoverer.catalog, discoverer.model.id, None, [anomaly]
+        )[0]
 
     def held_image(self, key: int) -> tuple[Image, np.ndarray]:
         """Return an image and its embedding."""
@@ -283,12 +290,11 @@ class ReviewService:
     def similar(self, embedding: np.ndarray, limit: int) -> list[Image]:
         """Return the nearest held images, among those that can be looked at if any can."""
         gallery = self._current()
-        cosines = gallery.points @ gallery.project(embedding[None])[0]
         visible = gallery.viewable if gallery.viewable.any() else ~gallery.starting
         rows = np.flatnonzero(visible)
-        rows = rows[np.argsort(-cosines[rows], kind="stable")[:limit]]
-        images = self._images(gallery, rows)
-        for image, cosine in zip(images, cosines[rows].tolist(), strict=True):
+        nearest, cosines = search(gallery.points[rows], gallery.project(embedding[None]), limit)
+        images = self._images(gallery, rows[nearest[0]])
+        for image, cosine in zip(images, cosines[0].tolist(), strict=True):
             image.similarity = round(cosine, 4)
         return images
 
@@ -332,6 +338,7 @@ class ReviewService:
         keys, class_ids = gallery.samples.keys[rows].tolist(), gallery.class_ids[rows].tolist()
         with read_state(self._folder) as state:
             origins = [state.samples.origin(key) for key in keys]
+            outputs = {key: entry.outputs for key, entry in state.ledger.get_all(keys).items()}
             version, marked = self._marked
             if version != gallery.catalog.version:  # Marks change only with the catalog.
                 marked = state.ledger.keys_by_person()
@@ -355,6 +362,7 @@ class ReviewService:
                     starting=bool(gallery.starting[row]),
                     seen=origin.seen if origin else None,
                     **{name: getattr(origin or example, name, None) for name in _CONTEXT},
+                    **outputs.get(key, {}),
                 )
             )
         return images

@@ -55,7 +55,14 @@ class Uploads:
                 if part.embedding is not None:
                     assert box is None or isinstance(box, Box)
                     example = Example(
-                        name, part.embedding, part.thumbnail, box, context, part.frame
+                        name,
+                        part.embedding,
+                        part.thumbnail,
+                        box,
+                        context,
+                        part.frame,
+                        part.outline,
+                        part.anomaly,
                     )
                     examples.append(example)
         return examples

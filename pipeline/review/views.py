@@ -80,6 +80,9 @@ class Image(BaseModel, use_attribute_docstrings=True):
     camera: str | None = None
     scene: str | None = None
     time: str | None = None
+    subject: list[float] | None = None
+    """Where the network looked, in pixels of the upright picture."""
+    anomaly: float | None = None
     similarity: float | None = None
 
 

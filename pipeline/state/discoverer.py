@@ -26,7 +26,6 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.embedder import Embedder
 from sptnet.inference.results import Answer, Result, answer_embeddings, no_class, to_result
-from sptnet.inference.thumbnails import FrameThumbnail
 
 from ..audit.sampling import PICTURES_A_DAY
 from ..monitoring import class_mix
@@ -279,16 +278,14 @@ class Discoverer:
         for key, example in zip(samples.keys.tolist(), examples, strict=True):
             self._store.samples.add_example(key, example.id, example.box, example.context)
         samples = _with_codes(samples, [example.context for example in examples])
-        self._add_samples(samples, [(example.thumbnail, example.frame) for example in examples])
+        self._add_samples(samples, examples)
         self._evict()
 
-    def _add_samples(
-        self, samples: Samples, pictures: Sequence[tuple[bytes | None, FrameThumbnail | None]]
-    ) -> None:
+    def _add_samples(self, samples: Samples, images: Sequence[Example | Observation]) -> None:
         self._store.samples.add(samples)
-        for key, (jpeg, frame) in zip(samples.keys.tolist(), pictures, strict=True):
-            if jpeg and self.settings.stored_images:
-                self._store.samples.add_thumbnail(key, jpeg, frame)
+        for key, image in zip(samples.keys.tolist(), images, strict=True):
+            if image.thumbnail and self.settings.stored_images:
+                self._store.samples.add_thumbnail(key, image.thumbnail, image.frame, image.outline)
         self._memory.append(samples)
 
     def _into_this_space(self, observations: Sequence[Observation]) -> list[Observation]:
@@ -413,8 +410,7 @@ class Discoverer:
             np.where(np.equal(class_ids, NOVEL), 1, one_in),
             verdicts=self.catalog.verdicts([entry.anomaly for entry in entries]),
         )
-        pictures = [(seen.thumbnail, seen.frame) for seen in observations]
-        self._add_samples(_with_codes(samples, entries), pictures)
+        self._add_samples(_with_codes(samples, entries), observations)
 
     def _evict(self, overflow: int = 0) -> None:
         evicted = self._memory.evict(overflow)

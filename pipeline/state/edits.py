@@ -37,6 +37,8 @@ class Example(NamedTuple):
     box: Box | None = None
     context: Context = Context()
     frame: FrameThumbnail | None = None
+    outline: list[float] | None = None
+    anomaly: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

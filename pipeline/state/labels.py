@@ -13,6 +13,7 @@ from .reader import StateReader, read_state
 
 _ANSWER = ("id", "label", "status", "class_id", "confidence", "novelty", "revision", "reason")
 COLUMNS = (*_ANSWER, *context.COLUMNS, "labelled_by")
+_OUTPUTS = ("anomaly", "subject_xmin", "subject_ymin", "subject_xmax", "subject_ymax")
 _BEFORE_BOX = COLUMNS[: COLUMNS.index("xmin")]
 _NO_BOX = (None,) * 4
 
@@ -33,29 +34,34 @@ def described_entries(
 
 def current_labels(state: Path, every_source: bool = False) -> Iterator[dict[str, Any]]:
     """Yield the label of each image or box, as of one moment of a running stream."""
-    for entry, cells, labeller in _answers(state, every_source):
-        box = box_of_key(entry.box)
-        yield dict(
-            zip(_BEFORE_BOX, cells, strict=True),
-            box=None if box is None else box.to_json(),
-            labelled_by=labeller,
-            source=entry.source.to_json(),
-        )
+    with read_state(state) as reader:
+        for entry, cells, labeller in _answers(reader, every_source):
+            box = box_of_key(entry.box)
+            yield dict(
+                zip(_BEFORE_BOX, cells, strict=True),
+                box=None if box is None else box.to_json(),
+                labelled_by=labeller,
+                **entry.outputs,
+                source=entry.source.to_json(),
+            )
 
 
 def label_table(state: Path, every_source: bool = False) -> Iterator[tuple[object, ...]]:
-    """Yield the same labels as cells under `COLUMNS`."""
-    for entry, cells, labeller in _answers(state, every_source):
-        corners = (*(box_of_key(entry.box) or ()), *_NO_BOX)[:4] if entry.box else _NO_BOX
-        yield (*cells, *corners, labeller)
+    """Yield a header, and the same labels as cells. Outputs that no row has get no columns."""
+    with read_state(state) as reader:
+        answers, has_outputs = _answers(reader, every_source), reader.ledger.has_outputs()
+        yield COLUMNS + _OUTPUTS * has_outputs
+        for entry, cells, labeller in answers:
+            corners = (*(box_of_key(entry.box) or ()), *_NO_BOX)[:4] if entry.box else _NO_BOX
+            outputs = (entry.anomaly, *entry.outputs.get("subject", _NO_BOX)) if has_outputs else ()
+            yield (*cells, *corners, labeller, *outputs)
 
 
 def _answers(
-    state: Path, every_source: bool
+    state: StateReader, every_source: bool
 ) -> Iterator[tuple[Entry, tuple[object, ...], Labeller | None]]:
-    with read_state(state) as reader:
-        entries = described_entries(reader, reader.load_catalog(), every_source)
-        for entry, (status, label, class_id), labeller in entries:
-            answer = entry.id, label, status, class_id, entry.confidence, entry.novelty
-            rest = entry.revision, entry.reason, entry.camera, entry.scene, entry.time
-            yield entry, answer + rest, labeller
+    entries = described_entries(state, state.load_catalog(), every_source)
+    for entry, (status, label, class_id), labeller in entries:
+        answer = entry.id, label, status, class_id, entry.confidence, entry.novelty
+        rest = entry.revision, entry.reason, entry.camera, entry.scene, entry.time
+        yield entry, answer + rest, labeller

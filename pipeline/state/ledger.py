@@ -68,6 +68,8 @@ class Entry(NamedTuple):
     @property
     def outputs(self) -> dict[str, Any]:
         """The subject and the anomaly score, if the network gave them."""
+        if self.subject is None and self.anomaly is None:
+            return {}
         fields = {"subject": self.subject and json.loads(self.subject), "anomaly": self.anomaly}
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -154,6 +156,9 @@ class Ledger:
         """Whether the latest row of an id is a rejection."""
         latest = self._select("WHERE id = ? ORDER BY key DESC LIMIT 1", image_id)
         return any(entry.reason for entry in latest)
+
+    def has_outputs(self) -> bool:
+        return any(self._select("WHERE subject NOT NULL OR anomaly NOT NULL LIMIT 1"))
 
     def has_id(self, image_id: str) -> bool:
         return any(self._select("WHERE id = ? LIMIT 1", image_id))

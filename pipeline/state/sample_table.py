@@ -111,13 +111,27 @@ class SampleTable:
     def keys_of(self, image_id: str) -> list[int]:
         return [key for (key,) in self._db.execute(_NAMED.format("key", "id"), {"value": image_id})]
 
-    def add_thumbnail(self, key: int, jpeg: bytes, frame: FrameThumbnail | None) -> None:
+    def add_thumbnail(
+        self,
+        key: int,
+        jpeg: bytes,
+        frame: FrameThumbnail | None,
+        subject: list[float] | None = None,
+    ) -> None:
         """Crops of one frame share its thumbnail, which goes with the last of them."""
         digest = outline = None
         if frame:
             digest, outline = hashlib.sha256(frame.jpeg).digest()[:16], json.dumps(frame.outline)
             self._db.execute("INSERT OR IGNORE INTO frames VALUES (?, ?)", (digest, frame.jpeg))
-        self._db.execute("INSERT INTO images VALUES (?, ?, ?, ?)", (key, jpeg, digest, outline))
+        self._db.execute(
+            "INSERT INTO images (key, jpeg, frame, outline, subject) VALUES (?, ?, ?, ?, ?)",
+            (key, jpeg, digest, outline, subject and json.dumps(subject)),
+        )
+
+    def subject(self, key: int) -> list[float] | None:
+        """Return where the network looked, in shares of the thumbnail's sides."""
+        query = "SELECT subject FROM images WHERE key = ? AND subject NOT NULL"
+        return next((json.loads(text) for (text,) in self._db.execute(query, (key,))), None)
 
     def frame(self, key: int) -> FrameThumbnail | None:
         row = self._db.execute(f"SELECT frames.jpeg, outline {_FRAMED} WHERE key = ?", (key,))

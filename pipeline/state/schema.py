@@ -107,6 +107,7 @@ _NEW_COLUMNS = [
     ("samples", "camera_code", "INTEGER NOT NULL", "0"),
     ("samples", "scene_code", "INTEGER NOT NULL", "0"),
     ("samples", "verdict", "INTEGER NOT NULL", "0"),
+    ("images", "subject", "TEXT", "NULL"),
     ("images", "frame", "BLOB", "NULL"),
     ("images", "outline", "TEXT", "NULL"),
 ]

@@ -75,6 +75,8 @@ class Lookup(BaseModel, use_attribute_docstrings=True):
     image: Image | None = None
     outline: list[float] | None = None
     """Where the box lies in /api/images/{key}/frame, in shares of its sides."""
+    subject: list[float] | None = None
+    """Where the network looked in /api/images/{key}, in shares of its sides."""
 
 
 class Ticket(BaseModel):
@@ -87,8 +89,12 @@ def _whole(review: ReviewService, data: bytes, name: str = "The upload") -> Exam
     return review.uploads.examples([uploads.Upload(name, data)])[0]
 
 
-def _lookup(review: ReviewService, embedding: np.ndarray, limit: int) -> Lookup:
-    return Lookup(answer=dict(review.answer(embedding)), similar=review.similar(embedding, limit))
+def _lookup(
+    review: ReviewService, embedding: np.ndarray, anomaly: float | None, limit: int
+) -> Lookup:
+    return Lookup(
+        answer=dict(review.answer(embedding, anomaly)), similar=review.similar(embedding, limit)
+    )
 
 
 def _jpeg(data: bytes | None) -> Response:
@@ -109,7 +115,8 @@ def predict(review: Review, body: Upload) -> dict[str, Any] | list[dict[str, Any
     """
     # No image format starts with a brace, and curl calls every body a form.
     if not body.lstrip().startswith(b"{"):
-        return dict(review.answer(_whole(review, body).embedding))
+        example = _whole(review, body)
+        return dict(review.answer(example.embedding, example.anomaly))
     try:
         described = bodies.Described.model_validate_json(body)
     except ValidationError as error:
@@ -120,7 +127,8 @@ def predict(review: Review, body: Upload) -> dict[str, Any] | list[dict[str, Any
 @router.post("/similar", openapi_extra=_IMAGE_BODY)
 def similar_to_upload(review: Review, image: Upload, limit: Limit = 24) -> Lookup:
     """Answer an image, and list its nearest stored images. Nothing is stored."""
-    return _lookup(review, _whole(review, image).embedding, limit)
+    example = _whole(review, image)
+    return _lookup(review, example.embedding, example.anomaly, limit)
 
 
 @router.post("/uploads", openapi_extra=_IMAGE_BODY)
@@ -131,7 +139,7 @@ def hold_upload(
     example = _whole(review, image, image_id)
     return Ticket(
         ticket=review.uploads.hold(example),
-        answer=dict(review.answer(example.embedding)),
+        answer=dict(review.answer(example.embedding, example.anomaly)),
         has_thumbnail=example.thumbnail is not None,
     )
 
@@ -143,7 +151,8 @@ def held_upload(review: Review, ticket: str) -> Response:
 
 @router.get("/uploads/{ticket}/similar")
 def similar_to_held_upload(review: Review, ticket: str, limit: Limit = 24) -> Lookup:
-    return _lookup(review, review.uploads.held(ticket).embedding, limit)
+    example = review.uploads.held(ticket)
+    return _lookup(review, example.embedding, example.anomaly, limit)
 
 
 @router.get("/overview")
@@ -327,7 +336,8 @@ def stored_frame(review: Review, key: Number) -> Response:
 def similar_to_held(review: Review, key: Number, limit: Limit = 24) -> Lookup:
     """Give today's answer for a held image, and its nearest stored images."""
     image, embedding = review.held_image(key)
-    found, frame = _lookup(review, embedding, limit), review.frame(key) if image.box else None
+    found = _lookup(review, embedding, image.anomaly, limit)
+    found.subject, frame = review.subject(key), review.frame(key) if image.box else None
     found.image, found.outline = image, frame.outline.to_json() if frame else None
     return found
 

@@ -23,15 +23,15 @@ def labels(
 ) -> None:
     """Print the current label of every image or box, as CSV."""
     from sptnet.formats.tables import write_csv
-    from sptnet.pipeline.state.labels import COLUMNS, current_labels, label_table
+    from sptnet.pipeline.state.labels import current_labels, label_table
 
     found: Iterator[Any] = (current_labels if as_json else label_table)(state, every_source)
-    rows = chain([*islice(found, 1)], found)  # A state that cannot be read gets no CSV header.
+    first = [*islice(found, 2)]  # A state that cannot be read gets no CSV header.
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as out:
         if as_json:
-            out.writelines(json.dumps(row) + "\n" for row in rows)
+            out.writelines(json.dumps(row) + "\n" for row in chain(first, found))
         else:
-            write_csv(out, COLUMNS, rows)
+            write_csv(out, first[0], chain(first[1:], found))
 
 
 def backup(

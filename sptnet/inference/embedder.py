@@ -257,7 +257,9 @@ def _key(digest: bytes | None, boxes: Parts) -> bytes | None:
 def _rows(outputs: Outputs) -> list[_Row | None]:
     """Split a batch's outputs. A copy of a row keeps alive neither its batch nor the arena."""
     embeddings, subject, anomaly = outputs
-    subjects = repeat(None) if subject is None else subject.clip(0, 1).tolist()
+    subjects = (
+        repeat(None) if subject is None else subject.astype(float).clip(0, 1).round(6).tolist()
+    )
     anomalies = repeat(None) if anomaly is None else anomaly.astype(float).round(6).tolist()
     rows = zip(outputs.finite.tolist(), embeddings, subjects, anomalies, strict=False)
     return [_Row(row.copy(), *others) if finite else None for finite, row, *others in rows]
@@ -270,7 +272,7 @@ def _embedded(crop: Crop, row: _Row) -> Embedded:
         axes = zip(row.subject, 2 * [(left, right), (top, bottom)], strict=True)
         subject = [round(start + share * (end - start), 1) for share, (start, end) in axes]
     pictures = crop.thumbnail, None, crop.frame
-    return Embedded(row.embedding, *pictures, subject, row.anomaly, crop.ticket)
+    return Embedded(row.embedding, *pictures, subject, row.anomaly, row.subject, crop.ticket)
 
 
 def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:

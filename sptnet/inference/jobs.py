@@ -27,6 +27,8 @@ class Embedded(NamedTuple):
     subject: list[float] | None = None
     """Where the network looked, in pixels of the upright picture."""
     anomaly: float | None = None
+    outline: list[float] | None = None
+    """The subject in shares of the thumbnail's sides."""
     ticket: int | None = None
     """Of a thumbnail that the decoder holds."""
 

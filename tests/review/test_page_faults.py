@@ -4,6 +4,7 @@ import re
 from urllib.parse import quote
 
 import pytest
+import toy_inspector
 import toy_world
 from browsing import Person
 from commands import eventually, run
@@ -287,3 +288,20 @@ def test_boxes_and_cameras_with_kafka_workers_behind_the_page(page, model, kafka
     send(4, "pond")
     expect(page.locator(".figure strong").first).to_have_text("10")
     expect(page.get_by_role("button", name="Week")).to_be_focused()
+
+
+def test_an_enlarged_picture_outlines_its_subject(page, tmp_path):
+    model, state = toy_inspector.write_model(tmp_path / "model"), tmp_path / "state"
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/part.png").write_bytes(toy_inspector.picture(0, 500, anomalous=True))
+    run("stream", model.path, "--state", state, "--folder", tmp_path / "in")
+    with reviewing(model, state, StreamSettings(port=0)) as endpoint:
+        person = open_tab(page, f"{endpoint.url}/#/novel")
+        person.press("ArrowRight", "Enter")
+        expect(person.page.locator(".whole img")).to_be_visible()
+        expect(person.page.locator(".facts")).to_contain_text("Anomaly0.60")
+        whole, box = (
+            person.page.locator(name).bounding_box() for name in (".whole img", ".outline")
+        )
+        shares = [(box["x"] - whole["x"]) / whole["width"], box["height"] / whole["height"]]
+        assert shares == pytest.approx([0.25, 0.5], abs=0.01)

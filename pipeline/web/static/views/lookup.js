@@ -125,10 +125,18 @@ function preview({ ticket, copy }) {
   return frame;
 }
 
-/** A held image: its crop, the crop's place in its frame, and what is known of it. */
-function held({ image, outline }) {
-  const [left, top, right, bottom] = (outline ?? []).map((share) => 100 * share);
+/** A picture with a box on it, which is given in shares of its sides. */
+function outlined(shown, shares) {
+  const [left, top, right, bottom] = shares.map((share) => 100 * share);
   const style = { inset: `${top}% ${100 - right}% ${100 - bottom}% ${left}%` };
+  return h("div.whole", shown, h("span.outline", { style }));
+}
+
+/** A held image: its crop and subject, the crop's place in its frame, and what is known of it. */
+function held({ image, outline, subject }) {
+  const copy = image.stored
+    ? picture(image.key)
+    : h("span.picture.missing", h("bdi", "No copy is stored"));
   const who = image.starting ? "Training" : image.by_person ? "A person" : "The model";
   const facts = {
     Image: image.id,
@@ -138,12 +146,12 @@ function held({ image, outline }) {
     Scene: image.scene,
     Time: image.time,
     Box: image.box?.join(", "),
+    Anomaly: image.anomaly?.toFixed(2),
   };
   const row = ([term, value]) => (value ? [h("dt", term), h("dd", h("bdi", value))] : null);
   return [
-    image.stored ? picture(image.key) : h("span.picture.missing", h("bdi", "No copy is stored")),
-    outline &&
-      h("div.whole", pictureAt(`/images/${image.key}/frame`), h("span.outline", { style })),
+    subject ? outlined(copy, subject) : copy,
+    outline && outlined(pictureAt(`/images/${image.key}/frame`), outline),
     h("dl.facts", Object.entries(facts).map(row)),
   ];
 }
