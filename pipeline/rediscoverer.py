@@ -36,10 +36,8 @@ class Rediscoverer:
 
     @property
     def due_by_count(self) -> bool:
-        """It is due sooner if further novel images could be evicted unseen."""
-        backlog, at_least = self._discoverer.backlog(), self._settings.rediscover_images
-        crowded = backlog.novel + at_least > backlog.novel_capacity
-        return rediscovery_due(backlog.images, backlog.vectors, at_least, crowded)
+        backlog = self._discoverer.backlog()
+        return rediscovery_due(backlog.images, backlog.vectors, self._settings.rediscover_images)
 
     @property
     def room(self) -> int:
