@@ -1,0 +1,1 @@
+"""Finding the subject of a whole frame: what stands out in it, or what differs from normal."""

@@ -1,0 +1,144 @@
+"""How far each patch lies from the patches of normal images, and an image's anomaly from that.
+
+At each of several depths, patches are whitened and summed up by a few prototypes. That is too
+little to remember one image by, so the distances of new normal images are close to the fitted ones.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+PROTOTYPES = 64
+# A distance is scaled by its nearest prototype's. This softens "nearest", to keep it continuous.
+SOFTNESS = 0.02
+# So much of an image's mean distance is taken off: lighting and finish raise all its patches.
+IMAGE_WIDE = 0.5
+_PEAK_SHARE = 0.02  # An image's score is the mean of this share of its patches, the farthest.
+_FITTED_PATCHES = 20_000
+_KMEANS_ROUNDS = 5
+_PRIOR_COUNT = 5  # A prototype's or a place's statistics start from so many average cases.
+_KNOTS = 256
+_BANDWIDTH = 0.05  # Of the calibration's kernel, in standard deviations of the normal scores.
+_CHUNK = 16
+
+
+def normal_depths(blocks: int) -> list[int]:
+    """Return after how many blocks patches are compared: early for texture, late for shape."""
+    return sorted({max(1, round(blocks * share)) for share in (1 / 3, 2 / 3, 5 / 6, 1)})
+
+
+def peak_count(patches: int) -> int:
+    return max(1, round(_PEAK_SHARE * patches))
+
+
+def image_scores(maps: Tensor) -> Tensor:
+    return maps.topk(peak_count(maps.shape[1])).values.mean(dim=1)
+
+
+class Prototypes(nn.Module):
+    """One depth. The squared distance of normal patches to their prototype is 1 on average."""
+
+    centre: Tensor  # (dim,)
+    whitener: Tensor  # (dim, dim)
+    points: Tensor  # (prototypes, dim)
+    scales: Tensor  # (prototypes,): lower where normal patches vary more, as along edges
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(dim))
+        self.register_buffer("whitener", torch.eye(dim))
+        self.register_buffer("points", torch.zeros(PROTOTYPES, dim))
+        self.register_buffer("scales", torch.ones(PROTOTYPES))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        distances = _squared_distances((patches - self.centre) @ self.whitener, self.points)
+        return distances.amin(dim=-1) * ((-distances / SOFTNESS).softmax(dim=-1) @ self.scales)
+
+    def fit(self, rows: Tensor) -> None:
+        """k-means on (n, dim) patches in random order."""
+        self.centre = rows.mean(dim=0)
+        rows = rows - self.centre
+        variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
+        whitener = axes / (variances.relu() + variances.mean() + 1e-6).sqrt()
+        rows = rows @ whitener
+        points = rows[torch.arange(PROTOTYPES) % len(rows)]
+        for _ in range(_KMEANS_ROUNDS):
+            members = _members(_squared_distances(rows, points))
+            counts = members.sum(dim=1, keepdim=True)
+            points = torch.where(counts > 0, members @ rows / counts.clamp(min=1), points)
+        distances = _squared_distances(rows, points)
+        nearest, members = distances.amin(dim=1), _members(distances)
+        unit = nearest.mean().clamp(min=1e-3)
+        self.whitener, self.points = whitener / unit.sqrt(), points / unit.sqrt()
+        spreads = (members @ nearest / unit + _PRIOR_COUNT) / (members.sum(dim=1) + _PRIOR_COUNT)
+        self.scales = spreads.rsqrt()
+
+
+class NormalPatches(nn.Module):
+    """Scores each patch, in standard deviations of the normal patches at its place."""
+
+    place_means: Tensor  # (patches,)
+    place_deviations: Tensor
+    knots: Tensor  # Quantiles of the scores of normal images that were not fitted.
+    bandwidth: Tensor
+
+    def __init__(self, depths: int, patches: int, dim: int) -> None:
+        super().__init__()
+        self.layers: Any = nn.ModuleList(Prototypes(dim) for _ in range(depths))
+        self.register_buffer("place_means", torch.zeros(patches))
+        self.register_buffer("place_deviations", torch.ones(patches))
+        self.register_buffer("knots", torch.zeros(_KNOTS))
+        self.register_buffer("bandwidth", torch.ones(()))
+
+    def forward(self, patches: Sequence[Tensor]) -> Tensor:
+        """Turn each depth's (n, patches, dim) into maps (n, patches)."""
+        return self._standardised(self._distances(patches))
+
+    def anomalies(self, scores: Tensor) -> Tensor:
+        """Return the share of normal images that score lower, by a kernel estimate."""
+        return ((scores[:, None] - self.knots) / self.bandwidth).sigmoid().mean(dim=1)
+
+    def fit(self, patches: Tensor, rows: np.ndarray, seed: int) -> Tensor:
+        """Fit to some `rows` of (depths, images, patches, dim). Return every image's score."""
+        device, (_, _, places, _) = self.knots.device, patches.shape
+        drawn = np.random.default_rng(seed).permutation(len(rows) * places)[:_FITTED_PATCHES]
+        for layer, of_depth in zip(self.layers, patches, strict=True):
+            layer.fit(of_depth[rows[drawn // places], drawn % places].to(device).float())
+        distances = torch.cat(
+            [self._distances(part.to(device).float().unbind()) for part in patches.split(_CHUNK, 1)]
+        )
+        variances, self.place_means = torch.var_mean(distances[rows], dim=0, correction=0)
+        pooled = len(rows) * variances + _PRIOR_COUNT * variances.mean()
+        self.place_deviations = (pooled / (len(rows) + _PRIOR_COUNT)).sqrt() + 1e-3
+        return image_scores(self._standardised(distances))
+
+    def calibrate(self, scores: Tensor) -> None:
+        """Take the scores of normal images that the fit had not seen."""
+        shares = (np.arange(_KNOTS) + 0.5) / _KNOTS
+        # Weibull's positions are unbiased for the chance that a new image scores lower.
+        knots = np.quantile(scores.cpu().numpy(), shares, method="weibull")
+        self.knots = self.knots.new_tensor(knots)
+        quartiles = np.quantile(knots, (0.25, 0.75))
+        deviation = (quartiles[1] - quartiles[0]) / 1.349  # Unmoved by a mislabelled defect.
+        self.bandwidth = self.knots.new_tensor(_BANDWIDTH * deviation + 1e-3)
+
+    def _distances(self, patches: Sequence[Tensor]) -> Tensor:
+        each = [layer(rows) for layer, rows in zip(self.layers, patches, strict=True)]
+        total = torch.stack(each).sum(dim=0)
+        return total - IMAGE_WIDE * total.mean(dim=1, keepdim=True)
+
+    def _standardised(self, distances: Tensor) -> Tensor:
+        return (distances - self.place_means) / self.place_deviations
+
+
+def _squared_distances(rows: Tensor, points: Tensor) -> Tensor:
+    lengths = rows.square().sum(dim=-1, keepdim=True)
+    return lengths - 2 * rows @ points.T + points.square().sum(dim=1)
+
+
+def _members(distances: Tensor) -> Tensor:
+    """Mark each prototype's rows, (prototypes, n). A product sums them reproducibly on a GPU."""
+    return nn.functional.one_hot(distances.argmin(dim=1), PROTOTYPES).T.float()
