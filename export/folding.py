@@ -1,5 +1,6 @@
 """From a trained encoder to plain weights."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,23 @@ from torch import nn
 from sptnet.training.backbone import ACTIVATIONS
 from sptnet.training.cues import EPSILON
 from sptnet.training.encoder import Encoder
+from sptnet.training.subject.encoders import DETAIL, NormalEncoder, SubjectEncoder
 
-from .weights import Block, Cues, Linear, Norm, Weights
+from .weights import Block, Cues, Linear, Norm, NormalPatches, Prototypes, SecondLook, Weights
+
+
+def fold(encoder: Encoder | SubjectEncoder | NormalEncoder) -> Weights:
+    if isinstance(encoder, SubjectEncoder):
+        norm = replace(_standardising(encoder.base), shift=-_array(encoder.probe.centre))
+        look = SecondLook(encoder.depth, norm, _array(encoder.probe.weight), DETAIL)
+        return replace(_vit(encoder.base), second_look=look)
+    if isinstance(encoder, NormalEncoder):
+        return replace(_vit(encoder.base), normal=_normal(encoder))
+    return _vit(encoder)
 
 
 @torch.no_grad()
-def fold(encoder: Encoder) -> Weights:
+def _vit(encoder: Encoder) -> Weights:
     """Fold normalisation and prompts into the first layer, and LayerScale into the blocks.
 
     Patch embedding is linear: tokens(x) = tokens(prompted black image) + x @ weight / (255 * std).
@@ -40,9 +52,23 @@ def fold(encoder: Encoder) -> Weights:
 def _cues(encoder: Encoder) -> Cues | None:
     if not encoder.cues.weight.numel():
         return None
-    ones = np.ones(encoder.vit.embed_dim, np.float32)
     centre, weight = _array(encoder.cues.centre), _array(encoder.cues.weight)
-    return Cues(tuple(encoder.pooling_depths), Norm(ones, 0 * ones, EPSILON), centre, weight)
+    return Cues(tuple(encoder.pooling_depths), _standardising(encoder), centre, weight)
+
+
+def _normal(encoder: NormalEncoder) -> NormalPatches:
+    normal, norm = encoder.normal, _standardising(encoder.base)
+    layers = tuple(
+        Prototypes(depth, norm, **{name: _array(table) for name, table in layer.named_buffers()})
+        for depth, layer in zip(encoder.depths, normal.layers, strict=True)
+    )
+    means, deviations = _array(normal.place_means), _array(normal.place_deviations)
+    return NormalPatches(layers, means, deviations, _array(normal.knots), float(normal.bandwidth))
+
+
+def _standardising(encoder: Encoder) -> Norm:
+    ones = np.ones(encoder.vit.embed_dim, np.float32)
+    return Norm(ones, 0 * ones, EPSILON)
 
 
 def _block(block: Any) -> Block:

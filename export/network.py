@@ -1,14 +1,18 @@
-"""The ONNX network: uint8 (batch, size, size, 3) in, float32 (batch, dim + cues) out."""
+"""The ONNX network: uint8 (batch, size, size, 3) in, embeddings and what else it finds out."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from sptnet.formats.model_folder import INPUT, OUTPUT
+from sptnet.formats.model_folder import ANOMALY, INPUT, OUTPUT, SUBJECT
 
+from . import anomaly, regions
 from .graph import Graph
-from .weights import Block, Cues, IntegerLinear, Linear, Norm, Weights
+from .weights import Block, Cues, IntegerLinear, Linear, Norm, NormalPatches, SecondLook, Weights
+
+_LAYERS = 4  # The linear layers of a block.
 
 
 def build_network(weights: Weights, half: bool = False) -> bytes:
@@ -17,7 +21,7 @@ def build_network(weights: Weights, half: bool = False) -> bytes:
 
 
 def build_with_taps(weights: Weights) -> bytes:
-    """Also output the input of each linear layer of all blocks but the last."""
+    """After the embeddings, output the input of each linear layer of all blocks but the last."""
     return _Network(weights, half=False).build(tapped=True)
 
 
@@ -34,36 +38,96 @@ class _Network:
         self.op = self.graph.op
         self.by_image = [-1, len(weights.prefix) + weights.grid**2, weights.dim]
         self.layer_inputs: list[str] = []
+        self.taps: list[list[str]] = []  # The layers' inputs in each look at the image.
 
     def build(self, tapped: bool) -> bytes:
-        weights = self.weights
-        tokens = self._tokens()
-        if weights.first_norm:
-            tokens = self._norm(tokens, weights.first_norm)
-        hidden_states = [tokens]
-        for block in weights.blocks[:-1]:
-            hidden_states.append(tokens := self._mlp(self._attention(tokens, block), block))
-        taps = self.layer_inputs.copy() if tapped else []
-        self.half = False  # The last block sees one token, so fp32 is cheap.
-        last = weights.blocks[-1]
-        cls = self._mlp(self._cls_attention(tokens, last), last)
-        embedding, width = self._norm(cls, weights.final_norm), weights.dim
-        if cues := weights.cues:
-            embedding = self.op("Concat", embedding, self._cues(hidden_states, cues), axis=1)
-            width += cues.weight.shape[1]
-        self.graph.rename(embedding, OUTPUT)
-        size, describe = weights.image_size, helper.make_tensor_value_info
-        return self.graph.to_model(
-            describe(INPUT, TensorProto.UINT8, ["batch", size, size, 3]),
-            [describe(OUTPUT, TensorProto.FLOAT, ["batch", width])]
-            + [describe(name, TensorProto.FLOAT, None) for name in taps],
-        )
-
-    def _tokens(self) -> str:
-        weights, op = self.weights, self.op
-        grid, side, dim = weights.grid, weights.patch_size, weights.dim
+        weights, describe = self.weights, helper.make_tensor_value_info
         # The cast comes first because TensorRT supports no other operator on uint8.
         pixels = INPUT if weights.integer_patch else self.graph.cast(INPUT, np.float32)
+        if weights.second_look:
+            outputs = self._with_second_look(pixels, weights.second_look)
+        elif weights.normal:
+            outputs = self._with_anomaly(pixels, weights.normal)
+        else:
+            outputs = {OUTPUT: self._whole_frame(pixels)}
+        shapes = {OUTPUT: ["batch", weights.width], SUBJECT: ["batch", 4], ANOMALY: ["batch"]}
+        results = [describe(name, TensorProto.FLOAT, shapes[name]) for name in outputs]
+        for name, value in outputs.items():
+            self.graph.rename(value, name)
+        if tapped:
+            by_layer = zip_longest(*self.taps)
+            taps = [self.op("Concat", *filter(None, looks), axis=0) for looks in by_layer]
+            results = results[:1] + [describe(name, TensorProto.FLOAT, None) for name in taps]
+        size = weights.image_size
+        return self.graph.to_model(
+            describe(INPUT, TensorProto.UINT8, ["batch", size, size, 3]), results
+        )
+
+    def _whole_frame(self, pixels: str) -> str:
+        states, last = self._hidden_states(pixels), self.weights.blocks[-1]
+        self.half = False  # The last block sees one token, so fp32 is cheap.
+        cls = self._mlp(self._cls_attention(states[-1], last), last)
+        return self._with_cues(self._norm(cls, self.weights.final_norm), states)
+
+    def _with_second_look(self, pixels: str, look: SecondLook) -> dict[str, str]:
+        graph, op, weights = self.graph, self.op, self.weights
+        size = weights.grid * weights.patch_size
+
+        def maps(states: list[str]) -> str:
+            return op("MatMul", self._patches(states[look.depth], look.norm), look.weight)
+
+        first = self._hidden_states(regions.overview(graph, pixels, size, look.detail), look.depth)
+        corners = regions.find_regions(graph, maps(first), weights.grid)
+        crop = regions.zoom(graph, pixels, corners, weights.image_size, size)
+        states = self._hidden_states(regions.stretch_contrast(graph, crop), len(weights.blocks))
+        cls = op("Gather", op("Reshape", states[-1], self.by_image), np.int64(0), axis=1)
+        whole = self._with_cues(self._norm(cls, weights.final_norm), states[:-1])
+        pooled = self._pooled(states[-1], op("Softmax", maps(states)))
+        return {OUTPUT: op("Concat", whole, pooled, axis=1), SUBJECT: corners}
+
+    def _with_anomaly(self, pixels: str, normal: NormalPatches) -> dict[str, str]:
+        graph, grid = self.graph, self.weights.grid
+        states = self._hidden_states(pixels, len(self.weights.blocks))
+        patches = [self._patches(states[layer.depth], layer.norm) for layer in normal.layers]
+        maps = anomaly.maps(graph, patches, normal)
+        return {
+            OUTPUT: self._pooled(states[-1], self.op("Softmax", maps)),
+            SUBJECT: regions.find_regions(graph, maps, grid),
+            ANOMALY: anomaly.anomalies(graph, maps, normal),
+        }
+
+    def _hidden_states(self, pixels: str, depth: int = -1) -> list[str]:
+        """Return the tokens after each number of blocks up to `depth`, or up to the last block."""
+        weights, half = self.weights, self.half
+        tokens = self._tokens(pixels)
+        if weights.first_norm:
+            tokens = self._norm(tokens, weights.first_norm)
+        states, self.layer_inputs = [tokens], []
+        for block in weights.blocks[:depth]:
+            if block is weights.blocks[-1]:  # It is never quantised, so its ranges are unchecked.
+                self.half = False
+            states.append(tokens := self._mlp(self._attention(tokens, block), block))
+        self.half = half
+        self.taps.append(self.layer_inputs[: _LAYERS * (len(weights.blocks) - 1)])
+        return states
+
+    def _patches(self, tokens: str, norm: Norm) -> str:
+        """Return the normed tokens without the prefix, (batch, patches, dim)."""
+        normed = self.op("Reshape", self._norm(tokens, norm), self.by_image)
+        return self.op("Slice", normed, [len(self.weights.prefix)], [self.by_image[1]], [1])
+
+    def _pooled(self, tokens: str, shares: str) -> str:
+        patches = self._patches(tokens, self.weights.final_norm)
+        return self.op("Flatten", self.op("MatMul", self.op("Unsqueeze", shares, [1]), patches))
+
+    def _with_cues(self, cls: str, hidden_states: list[str]) -> str:
+        if cues := self.weights.cues:
+            return self.op("Concat", cls, self._cues(hidden_states, cues), axis=1)
+        return cls
+
+    def _tokens(self, pixels: str) -> str:
+        weights, op = self.weights, self.op
+        grid, side, dim = weights.grid, weights.patch_size, weights.dim
         rows = op("Reshape", pixels, [0, grid, side, grid, side * 3])
         patches = op("Reshape", op("Transpose", rows, perm=[0, 1, 3, 2, 4]), [0, grid**2, -1])
         if weights.integer_patch:

@@ -18,9 +18,8 @@ _MAX_OUTLIER_RATIO = 4
 def quantise(weights: Weights, ranges: Iterator[Range]) -> Weights:
     """The last block stays in fp32: it sees one token, and it is the one that training tunes."""
     blocks = [_block(block, ranges) for block in weights.blocks[:-1]]
-    return replace(
-        weights, blocks=(*blocks, weights.blocks[-1]), integer_patch=_patch(weights.patch)
-    )
+    patch = None if weights.second_look else _patch(weights.patch)  # Its pixels are not whole.
+    return replace(weights, blocks=(*blocks, weights.blocks[-1]), integer_patch=patch)
 
 
 def _patch(patch: np.ndarray) -> IntegerLinear:

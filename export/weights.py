@@ -58,6 +58,37 @@ class Cues:
 
 
 @dataclass(frozen=True, eq=False)
+class SecondLook:
+    """The probe of `training.subject.probe`, which finds the region for a second look."""
+
+    depth: int
+    norm: Norm  # Its shift does the centring.
+    weight: np.ndarray
+    detail: int  # The input's side, in sides of the backbone's.
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes:
+    depth: int
+    norm: Norm
+    place_centres: np.ndarray
+    whitener: np.ndarray
+    points: np.ndarray
+    scales: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPatches:
+    """As in `training.subject.normal`. Without knots, the anomaly output is not calibrated."""
+
+    layers: tuple[Prototypes, ...]
+    place_means: np.ndarray
+    place_deviations: np.ndarray
+    knots: np.ndarray | None
+    bandwidth: float
+
+
+@dataclass(frozen=True, eq=False)
 class Weights:
     patch: np.ndarray  # (patch, patch, 3, dim), for pixels from 0 to 255
     positions: np.ndarray  # (grid, grid, dim): position embedding + patch bias + mean + prompts
@@ -69,6 +100,8 @@ class Weights:
     activation: str  # gelu, tanh_gelu or quick_gelu
     cues: Cues | None
     integer_patch: IntegerLinear | None = None  # Replaces `patch`, and takes the uint8 pixels.
+    second_look: SecondLook | None = None
+    normal: NormalPatches | None = None
 
     @property
     def patch_size(self) -> int:
@@ -80,11 +113,20 @@ class Weights:
 
     @property
     def image_size(self) -> int:
-        return self.grid * self.patch_size
+        """The side of the network's input."""
+        return self.grid * self.patch_size * (self.second_look.detail if self.second_look else 1)
 
     @property
     def dim(self) -> int:
         return self.prefix.shape[1]
+
+    @property
+    def width(self) -> int:
+        """The length of an embedding."""
+        if self.normal:
+            return self.dim
+        cues = self.cues.weight.shape[1] if self.cues else 0
+        return self.dim * (2 if self.second_look else 1) + cues
 
     def with_grid(self, grid: int) -> Self:
         """Return the same network for pictures of `grid` patches a side."""

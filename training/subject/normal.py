@@ -1,7 +1,7 @@
 """How far each patch lies from the patches of normal images, and an image's anomaly from that.
 
-At each of several depths, patches are whitened and summed up by a few prototypes. That is too
-little to remember one image by, so the distances of new normal images are close to the fitted ones.
+At each of several depths, a patch less the mean patch of its place is compared with a few k-means
+prototypes. They are too few to remember an image by, so a fit to more images scores much the same.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ IMAGE_WIDE = 0.5
 _PEAK_SHARE = 0.02  # An image's score is the mean of this share of its patches, the farthest.
 _FITTED_PATCHES = 20_000
 _KMEANS_ROUNDS = 5
+# In mean variances. Only the strongest directions are damped: the weakest hold mostly noise.
+_SHRINKAGE = 10
 _PRIOR_COUNT = 5  # A prototype's or a place's statistics start from so many average cases.
 _KNOTS = 256
 _BANDWIDTH = 0.05  # Of the calibration's kernel, in standard deviations of the normal scores.
@@ -41,28 +43,32 @@ def image_scores(maps: Tensor) -> Tensor:
 class Prototypes(nn.Module):
     """One depth. The squared distance of normal patches to their prototype is 1 on average."""
 
-    centre: Tensor  # (dim,)
+    place_centres: Tensor  # (patches, dim)
     whitener: Tensor  # (dim, dim)
     points: Tensor  # (prototypes, dim)
     scales: Tensor  # (prototypes,): lower where normal patches vary more, as along edges
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, patches: int, dim: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(dim))
+        self.register_buffer("place_centres", torch.zeros(patches, dim))
         self.register_buffer("whitener", torch.eye(dim))
         self.register_buffer("points", torch.zeros(PROTOTYPES, dim))
         self.register_buffer("scales", torch.ones(PROTOTYPES))
 
     def forward(self, patches: Tensor) -> Tensor:
-        distances = _squared_distances((patches - self.centre) @ self.whitener, self.points)
+        distances = _squared_distances((patches - self.place_centres) @ self.whitener, self.points)
         return distances.amin(dim=-1) * ((-distances / SOFTNESS).softmax(dim=-1) @ self.scales)
 
-    def fit(self, rows: Tensor) -> None:
-        """k-means on (n, dim) patches in random order."""
-        self.centre = rows.mean(dim=0)
-        rows = rows - self.centre
+    def fit(self, patches: Tensor, seed: int) -> None:
+        """Fit to the (images, patches, dim) of normal images."""
+        count, places, _ = patches.shape
+        sums = torch.stack([part.float().sum(dim=0) for part in patches.split(_CHUNK)]).sum(dim=0)
+        prior = _PRIOR_COUNT * sums.mean(dim=0) / count
+        self.place_centres = ((sums + prior) / (count + _PRIOR_COUNT)).to(self.points.device)
+        drawn = np.random.default_rng(seed).permutation(count * places)[:_FITTED_PATCHES]
+        rows = patches.flatten(0, 1)[drawn].to(self.points) - self.place_centres[drawn % places]
         variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
-        whitener = axes / (variances.relu() + variances.mean() + 1e-6).sqrt()
+        whitener = axes / (variances + _SHRINKAGE * variances.mean() + 1e-6).sqrt()
         rows = rows @ whitener
         points = rows[torch.arange(PROTOTYPES) % len(rows)]
         for _ in range(_KMEANS_ROUNDS):
@@ -78,7 +84,7 @@ class Prototypes(nn.Module):
 
 
 class NormalPatches(nn.Module):
-    """Scores each patch, in standard deviations of the normal patches at its place."""
+    """Scores each patch, in about standard deviations of the normal patches at its place."""
 
     place_means: Tensor  # (patches,)
     place_deviations: Tensor
@@ -87,7 +93,7 @@ class NormalPatches(nn.Module):
 
     def __init__(self, depths: int, patches: int, dim: int) -> None:
         super().__init__()
-        self.layers: Any = nn.ModuleList(Prototypes(dim) for _ in range(depths))
+        self.layers: Any = nn.ModuleList(Prototypes(patches, dim) for _ in range(depths))
         self.register_buffer("place_means", torch.zeros(patches))
         self.register_buffer("place_deviations", torch.ones(patches))
         self.register_buffer("knots", torch.zeros(_KNOTS))
@@ -99,20 +105,21 @@ class NormalPatches(nn.Module):
 
     def anomalies(self, scores: Tensor) -> Tensor:
         """Return the share of normal images that score lower, by a kernel estimate."""
-        return ((scores[:, None] - self.knots) / self.bandwidth).sigmoid().mean(dim=1)
+        return ((scores.to(self.knots)[:, None] - self.knots) / self.bandwidth).sigmoid().mean(dim=1)
 
     def fit(self, patches: Tensor, rows: np.ndarray, seed: int) -> Tensor:
         """Fit to some `rows` of (depths, images, patches, dim). Return every image's score."""
-        device, (_, _, places, _) = self.knots.device, patches.shape
-        drawn = np.random.default_rng(seed).permutation(len(rows) * places)[:_FITTED_PATCHES]
         for layer, of_depth in zip(self.layers, patches, strict=True):
-            layer.fit(of_depth[rows[drawn // places], drawn % places].to(device).float())
+            layer.fit(of_depth[rows], seed)
         distances = torch.cat(
-            [self._distances(part.to(device).float().unbind()) for part in patches.split(_CHUNK, 1)]
+            [self._distances(part.to(self.knots).unbind()) for part in patches.split(_CHUNK, 1)]
         )
         variances, self.place_means = torch.var_mean(distances[rows], dim=0, correction=0)
-        pooled = len(rows) * variances + _PRIOR_COUNT * variances.mean()
-        self.place_deviations = (pooled / (len(rows) + _PRIOR_COUNT)).sqrt() + 1e-3
+        # Halfway to the median, in logarithms, or else defects along a varying edge would be missed.
+        pooled = (len(rows) * variances + _PRIOR_COUNT * variances.mean()) / (
+            len(rows) + _PRIOR_COUNT
+        )
+        self.place_deviations = (pooled * pooled.median()) ** 0.25 + 1e-3
         return image_scores(self._standardised(distances))
 
     def calibrate(self, scores: Tensor) -> None:

@@ -54,7 +54,7 @@ def find_regions(scores: Tensor) -> Tensor:
         variance = (shares @ places.square() - centre.square()).amax(dim=1, keepdim=True).relu()
     half = (EXTENT * variance.sqrt() + 0.5 / grid).clamp(SMALLEST_SIDE / 2, 0.5)
     centre = centre.clamp(half, 1 - half)
-    return torch.cat([centre - half, centre + half], dim=1)
+    return torch.cat([centre - half, centre + half], dim=1).clamp(0, 1)
 
 
 def zoom(pixels: Tensor, regions: Tensor, size: int) -> Tensor:
