@@ -33,7 +33,9 @@ def _distances(graph: Graph, patches: str, layer: Prototypes) -> str:
     op = graph.op
     rows = op("MatMul", op("Sub", patches, layer.place_centres), layer.whitener)
     # Minus the squared distances, without the row's own length, which the softmax ignores.
-    nearness = op("Sub", op("MatMul", rows, 2 * layer.points.T), np.square(layer.points).sum(axis=1))
+    nearness = op(
+        "Sub", op("MatMul", rows, 2 * layer.points.T), np.square(layer.points).sum(axis=1)
+    )
     scale = op("MatMul", op("Softmax", op("Div", nearness, _F(SOFTNESS))), layer.scales)
     lengths = op("ReduceSumSquare", rows, [2], keepdims=0)
     return op("Mul", op("Sub", lengths, op("ReduceMax", nearness, [2], keepdims=0)), scale)

@@ -22,12 +22,14 @@ from sptnet.inference.session import relative_errors
 from sptnet.training.backbone import is_plain
 from sptnet.training.base_encoder import BaseEncoder
 from sptnet.training.encoder import Encoder
-from sptnet.training.run_folder import DESCRIPTION, RunFolder
+from sptnet.training.run_folder import DESCRIPTION, NORMAL, RunFolder
+from sptnet.training.subject.encoders import NormalEncoder, SubjectEncoder
 from sptnet.training.tracing import trace
 
 from . import sampling
 from .folding import fold
 from .network import build_network
+from .normal_selection import select_normal_variant
 from .parity import check_parity, fits_half
 from .selection import Row, select_variant
 from .variants import Variant, VitVariant, read_pixels
@@ -69,9 +71,11 @@ def export(
     chosen, table = plain, list[Row]()
     if not isinstance(plain, VitVariant):
         log.info("Keeping fp32: only a plain ViT has faster variants")
+    elif stage == NORMAL:
+        chosen, table = select_normal_variant(plain, source, present, exact)
     elif not exact:
         chosen, table = select_variant(plain, source, stage, rows)
-    if chosen is plain:
+    if not chosen.is_quantised:
         rows, embeddings = np.arange(len(crops)), source.embeddings(stage)
     else:
         embeddings = chosen.embed([crops[row] for row in rows])
@@ -88,12 +92,13 @@ def export(
     if isinstance(chosen, VitVariant) and not exact:
         half = fits_half(chosen.weights, read_pixels(checked, chosen.image_size))
         # The CPU's INT8 operators have no GPU kernels, so a GPU runs the weights before rounding.
-        if half or chosen is not plain:
+        if half or chosen.is_quantised:
             files[GPU_NETWORK] = build_network(chosen.weights, half)
+    base = getattr(encoder, "base", encoder)
     about = {
         "backbone": source.settings.backbone,
         "stage": stage,
-        "prompts": isinstance(encoder, Encoder) and bool(encoder.prompt_image().any()),
+        "prompts": isinstance(base, Encoder) and bool(base.prompt_image().any()),
         "variant": chosen.name,
         "run": location_of(source.path),
         "run_checksum": checksum(source.path / DESCRIPTION),
@@ -101,6 +106,8 @@ def export(
         "gpu_precision": "fp16" if half else "fp32",
         "trade_off": table,
     }
+    if stage == NORMAL:
+        about["normal"] = {"class": source.settings.normal, "threshold": source.settings.threshold}
     with new_folder(out) as scratch:
         for name, content in files.items():
             (scratch / name).write_bytes(content)
@@ -110,6 +117,8 @@ def export(
 
 
 def _exact_variant(encoder: BaseEncoder) -> Variant:
-    if isinstance(encoder, Encoder) and is_plain(encoder.vit):
+    if isinstance(encoder, SubjectEncoder | NormalEncoder) or (
+        isinstance(encoder, Encoder) and is_plain(encoder.vit)
+    ):
         return VitVariant(fold(encoder))
     return Variant(trace(encoder), encoder.image_size)

@@ -1,6 +1,7 @@
 """From a trained encoder to plain weights."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,8 @@ def _cues(encoder: Encoder) -> Cues | None:
 def _normal(encoder: NormalEncoder) -> NormalPatches:
     normal, norm = encoder.normal, _standardising(encoder.base)
     layers = tuple(
-        Prototypes(depth, norm, **{name: _array(table) for name, table in layer.named_buffers()})
-        for depth, layer in zip(encoder.depths, normal.layers, strict=True)
+        Prototypes(*place, norm, **{name: _array(table) for name, table in layer.named_buffers()})
+        for place, layer in zip(product((False, True), encoder.depths), normal.layers, strict=True)
     )
     means, deviations = _array(normal.place_means), _array(normal.place_deviations)
     return NormalPatches(layers, means, deviations, _array(normal.knots), float(normal.bandwidth))

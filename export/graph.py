@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from sptnet.training.tracing import OPSET
 
 _IR_VERSION = 11
-_SHARED_SIZE = 2**14
+_SHARED_SIZE = 2**12
 _RUNTIME_DOMAIN = "com.microsoft"
 
 # A value is the name of a tensor, or an array that becomes a constant. "" skips an optional input.

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from sptnet.formats.model_folder import ANOMALY, INPUT, OUTPUT, SUBJECT
+from sptnet.training.subject.regions import mirror_order
 
 from . import anomaly, regions
 from .graph import Graph
@@ -87,8 +88,18 @@ class _Network:
 
     def _with_anomaly(self, pixels: str, normal: NormalPatches) -> dict[str, str]:
         graph, grid = self.graph, self.weights.grid
-        states = self._hidden_states(pixels, len(self.weights.blocks))
-        patches = [self._patches(states[layer.depth], layer.norm) for layer in normal.layers]
+        flipped = self.op("Gather", pixels, np.arange(self.weights.image_size)[::-1], axis=2)
+        states, mirrored = (
+            self._hidden_states(view, len(self.weights.blocks)) for view in (pixels, flipped)
+        )
+        patches = []
+        for layer in normal.layers:
+            rows = self._patches(
+                (mirrored if layer.is_mirrored else states)[layer.depth], layer.norm
+            )
+            patches.append(
+                self.op("Gather", rows, mirror_order(grid), axis=1) if layer.is_mirrored else rows
+            )
         maps = anomaly.maps(graph, patches, normal)
         return {
             OUTPUT: self._pooled(states[-1], self.op("Softmax", maps)),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sptnet.training.run_folder import FROZEN, RunFolder
+from sptnet.training.run_folder import RunFolder
 
 from . import sampling
 from .evaluator import MIN_IMAGES, Delta, VariantEvaluator, can_evaluate
@@ -27,7 +27,7 @@ def select_variant(
 ) -> tuple[Variant, list[Row]]:
     """Return the variant to serve, evaluated on a sample of `rows`, and the trade-off table."""
     every_label = [example.label for example in run.examples]
-    unseen = np.ones(len(every_label), bool) if stage == FROZEN else run.held_out
+    unseen = run.held_out | (not run.is_tuned(stage))
     sample = rows[
         sampling.for_evaluation([every_label[r] for r in rows], unseen[rows], _EVALUATION_IMAGES)
     ]

@@ -33,18 +33,26 @@ class Variant:
     def __init__(self, network: bytes, image_size: int, precision: str = "fp32") -> None:
         self.network, self.image_size = network, image_size
         self.name = f"{precision}, {image_size} px"
+        self.is_quantised = precision != "fp32"
         self._session = open_network(self.network)
         self._embedded: dict[Crop, np.ndarray] = {}
 
     def run(self, pixels: Pixels) -> np.ndarray:
         return self._session.run([OUTPUT], {INPUT: pixels[None]})[0][0]
 
+    def outputs(self, crops: Sequence[Crop], *others: str) -> Iterator[list[np.ndarray]]:
+        """Yield each crop's embedding, and its values of the network's other outputs."""
+
+        def run(picture: Image.Image) -> list[np.ndarray]:
+            pixels = to_pixels(picture, self.image_size)[None]
+            return [table[0] for table in self._session.run([OUTPUT, *others], {INPUT: pixels})]
+
+        yield from progress(_read(run, crops, self.image_size), self.name, len(crops))
+
     def embed(self, crops: Sequence[Crop]) -> np.ndarray:
         """Embed crops as a stream would, each only once."""
-        size = self.image_size
         if new := [crop for crop in crops if crop not in self._embedded]:
-            found = _read(lambda picture: self.run(to_pixels(picture, size)), new, size)
-            self._embedded.update(zip(new, progress(found, self.name, len(new)), strict=True))
+            self._embedded.update(zip(new, (row[0] for row in self.outputs(new)), strict=True))
         embeddings = np.stack([self._embedded[crop] for crop in crops])
         if not np.isfinite(embeddings).all():
             raise UserError(f"The {self.name} network gives NaN. Export with --exact.")

@@ -69,6 +69,7 @@ class SecondLook:
 
 @dataclass(frozen=True, eq=False)
 class Prototypes:
+    is_mirrored: bool
     depth: int
     norm: Norm
     place_centres: np.ndarray

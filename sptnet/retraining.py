@@ -27,7 +27,7 @@ from sptnet.training import run_folder
 from sptnet.training.fitting import fit_examples
 from sptnet.training.machine import Machine
 from sptnet.training.run import train_examples
-from sptnet.training.run_folder import FROZEN, RunFolder
+from sptnet.training.run_folder import RunFolder
 from sptnet.training.settings import TrainSettings
 from sptnet.training.validation import Holdout
 
@@ -80,6 +80,7 @@ def retrain(
         began = "without" if person_only else "with"
         raise UserError(f"{out} was begun {began} --person-only. Choose another --out.")
     examples = [example for example, _ in _read_training_set(out)]
+    settings = replace(settings, normal=fields.get("normal"))
     backbone = original.load_backbone()
     run = train_examples(examples, out / RUN, settings, fields["priors"], machine, encoder=backbone)
     exported = (out / MODEL).exists()
@@ -125,6 +126,7 @@ def _write_training_set(
         fields: dict[str, Any] = {
             "model": model.id,
             "person_only": person_only,
+            "normal": _normal_name(view, model, original),
             LOCATION: location_of(out),
             "priors": dict(zip(names, catalog.priors.tolist(), strict=True)),
             "examples": [to_record(example) | {"labelled_by": by} for example, by in examples],
@@ -140,6 +142,12 @@ def _write_training_set(
         named = {info.name for info in catalog.classes if not awaits_review(info)}
         if bare := sorted(named - {example.label for example, _ in examples}):
             log.warning("No person labelled a stored image of %s", ", ".join(bare))
+
+
+def _normal_name(view: StateView, model: ModelFolder, original: RunFolder) -> str | None:
+    """Return the normal class's present name. None if there is none, or a person retired it."""
+    class_id = view.ids_of_labels(model, model).get(original.settings.normal or "", NOVEL)
+    return None if class_id == NOVEL else view.catalog.info(class_id).name
 
 
 def _stored_examples(view: ReviewedView, root: Path, person_only: bool) -> Iterator[Attributed]:
@@ -200,7 +208,7 @@ def _compare(
     """
     view.require_model(model)
     rows = view.rows_of_files(model)
-    trained = ~original.held_out & (model.about["stage"] != FROZEN)
+    trained = ~original.held_out & original.is_tuned(model.about["stage"])
     trained_on = {e.scene or e.path for e in compress(original.examples, trained)}
     in_run = {
         (example.path, example.box): (

@@ -99,3 +99,22 @@ def tiny_run(folder, preset="frozen"):
     weights = write_weights(folder / "tiny.safetensors")
     settings = tiny_settings(weights, preset)
     return train(labelled, unlabelled, folder / "run", settings, tiny_machine(folder))
+
+
+def draw_parts(folder, counts, seed=0):
+    """Write folder/KIND/*.png: grainy plates that are `good`, or have a `rust` or `ink` spot.
+
+    Return each file's spot, as its centre's x and y in shares of the side.
+    """
+    spots, colours = {}, {"rust": (220, 60, 20), "ink": (10, 30, 220)}
+    for number, (kind, count) in enumerate(counts.items()):
+        random = np.random.default_rng([seed, number])
+        (folder / kind).mkdir(parents=True)
+        for index in range(count):
+            pixels = random.normal(random.uniform(110, 150), 12, (IMAGE_SIZE, IMAGE_SIZE, 3))
+            path, (x, y) = folder / kind / f"{kind}-{index:03}.png", 16 * random.integers(3, size=2)
+            if kind in colours:
+                pixels[y + 3 : y + 13, x + 3 : x + 13] = colours[kind]
+                spots[path.name] = (x + 8) / IMAGE_SIZE, (y + 8) / IMAGE_SIZE
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
+    return spots

@@ -16,7 +16,11 @@ from sptnet.formats.datasets import Example
 
 
 def evaluate(
-    catalog: Catalog, samples: Samples, embeddings: np.ndarray, examples: Sequence[Example]
+    catalog: Catalog,
+    samples: Samples,
+    embeddings: np.ndarray,
+    examples: Sequence[Example],
+    anomalies: Sequence[float | None] | None = None,
 ) -> dict[str, Any]:
     """Stream labelled examples from a starting catalog, in a shuffled order, and score them."""
     order = np.random.default_rng(0).permutation(len(examples))
@@ -24,9 +28,25 @@ def evaluate(
     known, novelty = {info.name for info in catalog.classes if info.known}, np.zeros(len(examples))
     if known:  # Novelty is measured against the known classes alone, without the discovered ones.
         novelty = _known_only(catalog, samples.take(samples.pinned)).assign(embeddings).novelty
-    answers = stream_labels(catalog, samples, embeddings, examples)
+    scores = np.array(anomalies or [None] * len(order), dtype=float)[order]
+    answers = stream_labels(catalog, samples, embeddings, examples, scores)
     truth = [str(example.label) for example in examples]
-    return measure(truth, answers, known, novelty)
+    found = measure(truth, answers, known, novelty)
+    if catalog.normal:
+        is_normal = np.array(truth) == catalog.info(catalog.normal.class_id).name
+        found["normal"] = measure_anomalies(scores, is_normal, catalog.normal.threshold)
+    return found
+
+
+def measure_anomalies(
+    anomalies: np.ndarray, is_normal: np.ndarray, threshold: float
+) -> dict[str, float | None]:
+    flagged = anomalies >= threshold
+    errors = {"false_alarms": flagged[is_normal], "missed": ~flagged[~is_normal]}
+    shares = {
+        name: 100 * float(rows.mean()) if len(rows) else None for name, rows in errors.items()
+    }
+    return {"auroc": auroc(anomalies, ~is_normal), **shares}
 
 
 def _known_only(catalog: Catalog, labelled: Samples) -> Catalog:
@@ -38,7 +58,11 @@ def _known_only(catalog: Catalog, labelled: Samples) -> Catalog:
 
 
 def stream_labels(
-    catalog: Catalog, start: Samples, embeddings: np.ndarray, examples: Sequence[Example]
+    catalog: Catalog,
+    start: Samples,
+    embeddings: np.ndarray,
+    examples: Sequence[Example],
+    anomalies: np.ndarray | None = None,
 ) -> list[str | None]:
     """Answer and re-discover as a folder stream does, and return the final labels.
 
@@ -52,6 +76,7 @@ def stream_labels(
         streamed,
         cameras=text_codes([example.camera for example in examples], count, "cameras"),
         scenes=text_codes([example.scene for example in examples], count, "scenes"),
+        verdicts=catalog.verdicts([None] * count if anomalies is None else anomalies),
     )
     samples = Samples(
         **{name: np.concatenate([old, vars(streamed)[name]]) for name, old in vars(start).items()}
@@ -59,8 +84,9 @@ def stream_labels(
     settled = first
     for end in range(first + 1, len(samples) + 1):
         if end == len(samples) or rediscovery_due(end - settled, end):
-            waiting = samples.embeddings[settled:end]
-            samples.class_ids[settled:end] = catalog.assign(waiting).class_ids
+            waiting = samples.take(slice(settled, end))
+            answers = catalog.assign(waiting.embeddings).class_ids
+            samples.class_ids[settled:end] = catalog.overrule(answers, waiting.verdicts)
             found = rediscover(catalog, samples.take(slice(end)))
             catalog, samples.class_ids[:end], settled = found.catalog, found.class_ids, end
     return catalog.names(samples.class_ids[first:])

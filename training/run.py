@@ -37,6 +37,8 @@ from .run_writer import RunWriter, check_resumable, open_writer, require_free_or
 from .settings import TrainSettings
 from .sources import Source, SourceReader
 from .stage_runner import MIN_JUDGED_CLASSES, StageRunner
+from .subject.encoders import NormalEncoder
+from .subject.search import require_normal_class
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,7 @@ def train_examples(
     """
     machine = machine or Machine()
     settings = _resolved(settings, machine, len({e.label for e in examples} - {None}))
+    require_normal_class(examples, settings)
     stored = check_resumable(out, settings) or {}
     encoder = encoder or load_any_encoder(settings)
     log.info("Preset %s, on %s in %s", settings.preset, machine.device, settings.precision)
@@ -118,8 +121,8 @@ def train_examples(
 
 def embed_with_stage(
     run: RunFolder, stage: str, crops: list[Crop], machine: Machine
-) -> dict[int, np.ndarray]:
-    """Return the embedding of each readable crop, by its index in `crops`."""
+) -> dict[int, tuple[np.ndarray, float | None]]:
+    """Return the embedding and any anomaly of each readable crop, by its index in `crops`."""
     encoder, images = run.load_encoder(stage).to(machine.device), ImageFiles(crops)
     exact = run.settings.precision == "float32"
     precision = "float32" if exact else native_precision(machine.device)
@@ -128,7 +131,11 @@ def embed_with_stage(
         found = features.outputs(images, list(images.digests))
     if not found:
         return {}
-    return dict(zip(found, encoder.embeddings(found.values()).numpy(), strict=True))
+    anomalies: list = [None] * len(found)
+    if isinstance(encoder, NormalEncoder):
+        anomalies = encoder.anomalies(encoder.findings(found.values()).scores).tolist()
+    pairs = zip(encoder.embeddings(found.values()).numpy(), anomalies, strict=True)
+    return dict(zip(found, pairs, strict=True))
 
 
 def _stages(settings: TrainSettings, stored: Mapping[str, object]) -> list[str]:
@@ -160,6 +167,16 @@ def _resolved(settings: TrainSettings, machine: Machine, classes: int) -> TrainS
     tunable = can_tune(settings.backbone)
     if settings.preset not in ("auto", "frozen") and not tunable:
         raise not_tunable(settings.backbone)
+    if (settings.normal or settings.subject == "on") and not tunable:
+        raise UserError(
+            f"{'--normal' if settings.normal else '--subject on'} reads the patches of a plain ViT "
+            f"such as DINOv2 or CLIP, and {settings.backbone} is not one."
+        )
+    if settings.normal and settings.subject == "on":
+        raise UserError("With --normal the subject is what differs from it. Leave out --subject.")
+    if settings.normal and settings.preset == "auto":
+        # After tuning, only the held-out quarter of the normal images could calibrate.
+        settings = replace(settings, preset="frozen")
     settings = replace(settings, image_size=settings.image_size or default_size(settings.backbone))
     if settings.preset == "auto" and (classes < MIN_JUDGED_CLASSES or not tunable):
         settings = replace(settings, preset="frozen")

@@ -20,13 +20,15 @@ from sptnet.formats.locations import LOCATION, Locator
 from sptnet.formats.model_folder import checksum
 from sptnet.formats.stored_examples import from_record
 
-from .backbone import build_model
+from .backbone import build_model, require_tunable
 from .base_encoder import BaseEncoder
 from .encoder import Encoder
-from .fitting import fit_examples
+from .fitting import fit_examples, fit_flagged
 from .frozen_encoder import FrozenEncoder
 from .loading import Crop, crops_of
 from .settings import TrainSettings
+from .subject.encoders import NormalEncoder, SubjectEncoder
+from .subject.normal import calibrated
 
 FORMAT_VERSION = 2  # Version 1 has no boxes, cameras or scenes.
 DESCRIPTION = "run.json"
@@ -41,6 +43,10 @@ FROZEN = "frozen"
 ALL_BLOCKS = "all_blocks"
 LAST_BLOCK = "last_block"
 PROMPTS = "prompts"
+SUBJECT = "subject"
+NORMAL = "normal"
+REGION_STAGES = (SUBJECT, NORMAL)  # Each is fitted on top of another stage, its base.
+REGIONS, SCORES = "regions", "scores"
 
 # Trained float32 values are hardly ever exactly zero, and never this many in a row.
 _ZERO_RUN = 16
@@ -83,6 +89,8 @@ class RunFolder:
     scores: dict[str, dict[str, float | None]]  # By stage: what `Holdout.score` returned.
     cross_validation: dict[str, dict[str, Any]]  # By what was held out: scenes, cameras...
     locate: Locator
+    subject: dict[str, Any]  # The "base" of each region stage, and what `RegionStage` measured.
+    normal: dict[str, Any]
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -106,7 +114,8 @@ class RunFolder:
             best, priors, scores = fields["best_stage"], fields["priors"], fields["scores"]
             locate = Locator(path, fields.get(LOCATION))
             folded = fields.get("cross_validation", {})
-            return cls(path, settings, stages, best, priors, scores, folded, locate)
+            regional = fields.get(SUBJECT, {"base": None}), fields.get(NORMAL, {})
+            return cls(path, settings, stages, best, priors, scores, folded, locate, *regional)
         except (KeyError, TypeError) as error:
             raise _damaged(path / DESCRIPTION) from error
 
@@ -143,10 +152,23 @@ class RunFolder:
 
     def load_encoder(self, stage: str) -> BaseEncoder:
         tuned = self._read_stage(stage)
-        del tuned[EMBEDDINGS]
-        encoder = self.load_backbone()
+        tuned = {k: v for k, v in tuned.items() if k not in (EMBEDDINGS, REGIONS, SCORES)}
+        if stage in REGION_STAGES:
+            base = require_tunable(self.load_encoder(self.base_of(stage)))
+            encoder: BaseEncoder = SubjectEncoder(base) if stage == SUBJECT else NormalEncoder(base)
+        else:
+            encoder = self.load_backbone()
         encoder.load_state_dict(encoder.state_dict() | tuned)
         return encoder
+
+    def base_of(self, stage: str) -> str:
+        """Return the stage whose backbone weights this one has."""
+        about = {SUBJECT: self.subject, NORMAL: self.normal}.get(stage, {})
+        return about.get("base") or stage
+
+    def is_tuned(self, stage: str) -> bool:
+        """Say whether the stage has learnt from the labels, but for the `held_out` ones."""
+        return self.base_of(stage) != FROZEN
 
     def verify_contents(self, fingerprint: str | None) -> None:
         """Check files without checksums: the backbone by its hash, the stages for zeroed blocks.
@@ -167,6 +189,18 @@ class RunFolder:
     def embeddings(self, stage: str) -> np.ndarray:
         return self._read_stage(stage)[EMBEDDINGS].numpy()
 
+    def regions(self, stage: str) -> np.ndarray:
+        return self._read_stage(stage)[REGIONS].numpy()
+
+    def peak_scores(self, stage: str) -> np.ndarray:
+        return self._read_stage(stage)[SCORES].numpy()
+
+    def anomalies(self, stage: str) -> np.ndarray:
+        stored = self._read_stage(stage)
+        return calibrated(
+            stored[SCORES], stored["normal.knots"], stored["normal.bandwidth"]
+        ).numpy()
+
     def fit(self, stage: str) -> Fit:
         """Fit the starting catalog to a stage's embeddings of all `examples`, with every label."""
         return self.fit_rows(stage, np.arange(len(self.examples)), self.embeddings(stage))
@@ -174,8 +208,12 @@ class RunFolder:
     def fit_rows(self, stage: str, rows: np.ndarray, embeddings: np.ndarray) -> Fit:
         examples = [self.examples[row] for row in rows]
         labels = [example.label for example in examples]
-        held_out = None if stage == FROZEN else self.held_out[rows]
-        found = fit_examples(embeddings, examples, labels, self.settings.discovery, held_out)
+        held_out = self.held_out[rows] if self.is_tuned(stage) else None
+        if stage == NORMAL:
+            anomalies = self.anomalies(stage)[rows]
+            found = fit_flagged(embeddings, examples, anomalies, self.settings, held_out)
+        else:
+            found = fit_examples(embeddings, examples, labels, self.settings.discovery, held_out)
         return with_priors(found, self.priors)
 
     @cached_property

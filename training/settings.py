@@ -89,6 +89,9 @@ class TrainSettings:
     optimiser: Literal["adamw", "sgd"] = "adamw"
     weight_decay: float = _within(0.0, 0)
     judge: bool = True
+    subject: Literal["auto", "on", "off"] = "auto"
+    normal: str | None = None
+    false_alarms: float = _within(0.05, 0.001, 0.5)
     scratch_gigabytes: float = _within(5.0, 0.0001)
     prompts: PromptSettings = field(default_factory=PromptSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -98,6 +101,11 @@ class TrainSettings:
     last_block: LastBlockSettings = field(default_factory=LastBlockSettings)
     alternation: AlternationSettings = field(default_factory=AlternationSettings)
     discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
+
+    @property
+    def threshold(self) -> float:
+        """The anomaly from which an image is flagged."""
+        return round(1 - self.false_alarms, 9)
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:

@@ -35,6 +35,8 @@ from .run_folder import ALL_BLOCKS, EMBEDDINGS, FROZEN, LAST_BLOCK, PROMPTS, rea
 from .run_writer import RunWriter
 from .scratch import TokenStore
 from .settings import TrainSettings
+from .subject.search import SubjectSearch
+from .subject.stage import RegionStage
 from .trainer import Trainer
 from .training_set import TrainingSet
 from .validation import Holdout, cross_validate, join_groups, split_held_out
@@ -71,9 +73,15 @@ class StageRunner:
         self._run_pass(FROZEN, FROZEN, [])
         self._write_examples()
         path = self._trial(stages) if self._settings.judge else stages
+        regions = self._region_stage()
+        if base := regions.choose_base(path[-1], lambda: self._holdout):
+            path = path[: path.index(base) + 1]
         self._load(FROZEN)
         for stage in path[1:]:
             self._run_pass(f"final-{stage}", stage, self._labels)
+        if base:
+            regions.run(self._held_out[0])
+            stages, path = [*stages, regions.name], [*path, regions.name]
         self._writer.update(stages=list(stages))
         for pattern in (_OUTPUTS.format("*"), all_blocks.ROUND_FILE.format("*")):
             for file in self._writer.folder.glob(pattern):
@@ -97,6 +105,15 @@ class StageRunner:
         path = list(scores)
         best = max(path, key=lambda stage: scores[stage] or 0)  # A tie goes to the first.
         return path[: path.index(best) + 1]
+
+    def _region_stage(self) -> RegionStage:
+        def load(stage: str) -> np.ndarray:
+            self._load(stage)
+            return self._embeddings
+
+        examples, rows, images = self._readable, self._rows, self._images
+        search = SubjectSearch(examples, rows, self._groups, images, self._features, self._settings)
+        return RegionStage(search, self._writer, load)
 
     def _run_pass(self, name: str, stage: str, labels: Sequence[str | None]) -> None:
         """Run one pass of a stage, or load its result if it is already done."""

@@ -87,8 +87,9 @@ def evaluate(
     if not found:
         raise UserError(f"None of the images in {truth} can be read.")
     rows = sorted(found)
-    embeddings = np.stack([found[row] for row in rows])
-    scores = evaluation.evaluate(catalog, samples, embeddings, [examples[row] for row in rows])
+    embeddings, anomalies = zip(*(found[row] for row in rows), strict=True)
+    scored = [examples[row] for row in rows]
+    scores = evaluation.evaluate(catalog, samples, np.stack(embeddings), scored, anomalies)
     _print({"stage": stage, "unreadable": len(examples) - len(found), **scores})
 
 
@@ -118,7 +119,7 @@ def _print(result: dict[str, Any]) -> None:
 
 def _embed_with_model(
     model: ModelFolder, crops: list[Crop], device: Device
-) -> dict[int, np.ndarray]:
+) -> dict[int, tuple[np.ndarray, float | None]]:
     from PIL import Image
 
     from sptnet.formats.errors import BadImageError
@@ -143,7 +144,7 @@ def _embed_with_model(
             if outcome.embedding is None:
                 log.warning("Left out %s: %s", crops[rows[index]], outcome.reason)
             else:
-                found[rows[index]] = outcome.embedding
+                found[rows[index]] = outcome.embedding, outcome.anomaly
     return found
 
 

@@ -15,6 +15,7 @@ from sptnet.cli.sources import (
     source,
     source_reader,
 )
+from sptnet.formats.errors import UserError
 from sptnet.inference.devices import Device
 
 Backbone = Annotated[str | None, Option(help="A timm image model. [default: DINOv2 ViT-S/14]")]
@@ -36,6 +37,12 @@ class Preset(StrEnum):
     fast = "fast"
     deep = "deep"
     full = "full"
+
+
+class Subject(StrEnum):
+    auto = "auto"
+    on = "on"
+    off = "off"
 
 
 class Variant(StrEnum):
@@ -68,6 +75,16 @@ def train(
         Preset | None,
         Option(help="How much to tune a plain ViT. [default: fast]"),
     ] = None,
+    subject: Annotated[
+        Subject | None,
+        Option(help="Find the subject in whole frames, and look at it again. [default: auto]"),
+    ] = None,
+    normal: Annotated[
+        str | None, Option(metavar="CLASS", help="The class of images with nothing of interest.")
+    ] = None,
+    false_alarms: Annotated[
+        float | None, Option(help="The share of normal images to flag. [default: 0.05]")
+    ] = None,
     backbone: Backbone = None,
     weights: Weights = None,
     image_size: ImageSize = None,
@@ -87,6 +104,9 @@ def train(
 
     flags: dict[str, Any] = {
         "preset": preset and preset.value,
+        "subject": subject and subject.value,
+        "normal": normal,
+        "false_alarms": false_alarms,
         "backbone": backbone,
         "weights": weights,
         "image_size": image_size,
@@ -94,6 +114,8 @@ def train(
         "prompts": variant and _PROMPTS[variant],
     }
     settings = gather_settings(config, flags, assignments or [])
+    if false_alarms is not None and settings.normal is None:
+        raise UserError("--false-alarms needs --normal, which names the normal class.")
     reader = source_reader(camera_from, scene_gap, min_confidence, allow_links)
 
     from sptnet.training import loop, run

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from sklearn.manifold import TSNE
 
 from sptnet.discovery.vectors import unit
@@ -18,6 +18,7 @@ from ..loading import Crop, decoded
 
 THUMBNAIL = 80
 _ATTENTION_SIZE = 144
+_MARKED_SIZE = 160
 
 
 def data_uri(picture: Image.Image, kind: str = "jpeg") -> str:
@@ -33,6 +34,19 @@ def thumbnails(crops: Sequence[Crop]) -> list[str]:
         data_uri(grey if isinstance(pixels, BadImageError) else Image.fromarray(pixels))
         for pixels in decoded(crops, THUMBNAIL)
     ]
+
+
+def marked_pictures(crops: Sequence[Crop], regions: np.ndarray) -> list[str]:
+    """Outline a region in each image."""
+    sources = []
+    for pixels, region in zip(decoded(crops, _MARKED_SIZE), regions, strict=True):
+        picture = Image.new("RGB", (_MARKED_SIZE,) * 2, "grey")
+        if not isinstance(pixels, BadImageError):
+            picture = Image.fromarray(pixels)
+        corners = (region * (_MARKED_SIZE - 1)).tolist()
+        ImageDraw.Draw(picture).rectangle(corners, outline="#ffb000", width=2)
+        sources.append(data_uri(picture))
+    return sources
 
 
 def tsne_map(embeddings: np.ndarray, seed: int) -> np.ndarray:

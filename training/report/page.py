@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sptnet.discovery.fit import Fit
 from sptnet.discovery.vectors import unit
@@ -21,11 +21,19 @@ from ..backbone import require_tunable
 from ..encoder import Encoder
 from ..losses import TERMS
 from ..neighbours import Neighbours
-from ..run_folder import ALL_BLOCKS, FROZEN, PROMPTS, RunFolder, history_file, read_tensors
+from ..run_folder import (
+    ALL_BLOCKS,
+    FROZEN,
+    PROMPTS,
+    REGION_STAGES,
+    RunFolder,
+    history_file,
+    read_tensors,
+)
 from ..validation import FOLDS
 from . import diagnostics, figures
+from .normal import summarise_normal
 
-_TEMPLATE = Path(__file__).with_name("report.html")
 _MAPPED = 1000
 _LISTED = 12
 _SHEET_PICTURES = 1500
@@ -33,11 +41,14 @@ _SHEET_PICTURES = 1500
 
 def write_report(path: Path, run: RunFolder, found: Fit) -> None:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"text": image_id, "origin": _origin, "example": from_record}
-    template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
-    page = template.render(
+    page = environment.get_template("report.html").render(
         run=run, page=_Page(run, found), settings=asdict(run.settings), folds=FOLDS
     )
     path.write_text(page, encoding="utf-8")
@@ -59,9 +70,25 @@ class _Page:
         self.label_counts = Counter(filter(None, self.labels))
         self.names = found.catalog.names(found.class_ids)
         self.sizes = Counter(self.names)
+        self.stages = [stage for stage in run.stages if stage not in REGION_STAGES]
 
     def pictures(self, rows: list[int]) -> list[dict[str, Any]]:
-        sources = figures.thumbnails([self._run.crops[row] for row in rows])
+        return self._listed(rows, figures.thumbnails([self._run.crops[row] for row in rows]))
+
+    def marked(self, rows: list[int]) -> list[dict[str, Any]]:
+        crops, regions = (
+            [self._run.crops[row] for row in rows],
+            self._run.regions(self._run.best_stage),
+        )
+        return self._listed(rows, figures.marked_pictures(crops, regions[rows]))
+
+    def sample(self, count: int) -> list[int]:
+        return self._random.permutation(len(self.names))[:count].tolist()
+
+    def normal(self) -> dict[str, Any]:
+        return summarise_normal(self._run)
+
+    def _listed(self, rows: list[int], sources: list[str]) -> list[dict[str, Any]]:
         return [
             {"source": source, "example": self._run.examples[row]}
             for row, source in zip(rows, sources, strict=True)
@@ -139,11 +166,10 @@ class _Page:
         }
 
     def attention(self) -> dict[str, list[str]]:
-        rows = self._random.permutation(len(self.names))[:6]
-        crops = [self._run.crops[row] for row in rows]
+        crops = [self._run.crops[row] for row in self.sample(6)]
         return {
             stage: figures.attention_pictures(encoder, crops)
-            for stage in self._run.stages
+            for stage in self.stages
             if isinstance(encoder := self._run.load_encoder(stage), Encoder)
         }
 

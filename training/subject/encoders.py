@@ -1,6 +1,6 @@
 """Encoders that find a region in the frame, on top of a plain ViT of any stage."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -11,13 +11,12 @@ from ..base_encoder import BaseEncoder
 from ..cues import EPSILON
 from ..encoder import Encoder
 from ..last_block import cls_attention, standardise
-from .normal import NormalPatches, image_scores, normal_depths
+from .normal import NormalPatches, calibrated, image_scores, normal_depths
 from .probe import Probe, probe_depth
-from .regions import find_regions, stretch_contrast, zoom
+from .regions import find_regions, mirror_order, stretch_contrast, zoom
 
 # The input of a second look has so many times the backbone's side, for the region's detail.
 DETAIL = 2
-_BASE = "base."
 
 
 class Findings(NamedTuple):
@@ -44,14 +43,15 @@ class RegionEncoder(BaseEncoder):
 
     def findings(self, outputs: Iterable[Tensor]) -> Findings:
         table = torch.stack(list(outputs))
-        return Findings(*(part.contiguous() for part in (table[:, :-5], table[:, -5:-1], table[:, -1])))
+        return Findings(
+            *(part.contiguous() for part in (table[:, :-5], table[:, -5:-1], table[:, -1]))
+        )
 
     def embeddings(self, outputs: Iterable[Tensor]) -> Tensor:
         return self.findings(outputs).embeddings
 
-    def tuned_weights(self) -> dict[str, Tensor]:
-        own = {k: v.to("cpu", copy=True) for k, v in self.state_dict().items() if _BASE not in k}
-        return own | {_BASE + name: tensor for name, tensor in self.base.tuned_weights().items()}
+    def own_weights(self) -> dict[str, Tensor]:
+        return {name: t for name, t in self.state_dict().items() if not name.startswith("base.")}
 
     def _hidden_states(self, pixels: Tensor) -> Iterator[Tensor]:
         """Yield the tokens after 0 blocks, after 1, and so on, for as long as they are taken."""
@@ -112,28 +112,41 @@ class SubjectEncoder(RegionEncoder):
 
 
 class NormalEncoder(RegionEncoder):
-    """The region is where the frame differs most from normal, and the embedding its patches."""
+    """The region is where the frame differs most from normal, and the embedding its patches.
+
+    The frame's mirror image is scored too: the backbone's errors on the two are partly independent.
+    """
 
     def __init__(self, base: Encoder) -> None:
         vit = base.vit
         super().__init__(base, base.image_size, vit.embed_dim)
         self.depths = normal_depths(len(vit.blocks))
-        self.normal = NormalPatches(len(self.depths), vit.patch_embed.num_patches, vit.embed_dim)
+        self.normal = NormalPatches(
+            2 * len(self.depths), vit.patch_embed.num_patches, vit.embed_dim
+        )
         self.normal.to(base.mean.device)
 
     def find(self, pixels: Tensor) -> Findings:
-        states = self._at_depths(pixels)
+        patches, last = self._both_ways(pixels)
         with _float32(pixels):
-            maps = self.normal([self._patches(tokens) for tokens in states])
-            return Findings(self._pooled(states[-1], maps), find_regions(maps), image_scores(maps))
+            maps = self.normal(patches)
+            return Findings(self._pooled(last, maps), find_regions(maps), image_scores(maps))
+
+    def anomalies(self, scores: Tensor) -> Tensor:
+        return calibrated(scores, self.normal.knots.cpu(), self.normal.bandwidth.cpu())
 
     def examine(self, pixels: Tensor) -> Tensor:
         """Return what `NormalPatches.fit` takes, in half precision."""
-        return torch.stack([self._patches(tokens).half() for tokens in self._at_depths(pixels)])
+        return torch.stack(self._both_ways(pixels)[0]).half()
 
-    def _at_depths(self, pixels: Tensor) -> Sequence[Tensor]:
-        states = enumerate(self._hidden_states(pixels))
-        return [tokens for depth, tokens in states if depth in self.depths]
+    def _both_ways(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Return the patches at each depth, then the mirror image's, and the last tokens."""
+        own, mirrored = (list(self._hidden_states(view)) for view in (pixels, pixels.flip(2)))
+        order = mirror_order(self.base.vit.patch_embed.grid_size[0])
+        patches = [self._patches(own[depth]) for depth in self.depths]
+        return patches + [self._patches(mirrored[depth])[:, order] for depth in self.depths], own[
+            -1
+        ]
 
 
 def _overview(pixels: Tensor) -> Tensor:

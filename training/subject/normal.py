@@ -40,8 +40,13 @@ def image_scores(maps: Tensor) -> Tensor:
     return maps.topk(peak_count(maps.shape[1])).values.mean(dim=1)
 
 
+def calibrated(scores: Tensor, knots: Tensor, bandwidth: Tensor) -> Tensor:
+    """Return the share of normal images that score lower, by a kernel estimate."""
+    return ((scores[:, None] - knots) / bandwidth).sigmoid().mean(dim=1)
+
+
 class Prototypes(nn.Module):
-    """One depth. The squared distance of normal patches to their prototype is 1 on average."""
+    """One layer. The squared distance of normal patches to their prototype is 1 on average."""
 
     place_centres: Tensor  # (patches, dim)
     whitener: Tensor  # (dim, dim)
@@ -91,26 +96,22 @@ class NormalPatches(nn.Module):
     knots: Tensor  # Quantiles of the scores of normal images that were not fitted.
     bandwidth: Tensor
 
-    def __init__(self, depths: int, patches: int, dim: int) -> None:
+    def __init__(self, layers: int, patches: int, dim: int) -> None:
         super().__init__()
-        self.layers: Any = nn.ModuleList(Prototypes(patches, dim) for _ in range(depths))
+        self.layers: Any = nn.ModuleList(Prototypes(patches, dim) for _ in range(layers))
         self.register_buffer("place_means", torch.zeros(patches))
         self.register_buffer("place_deviations", torch.ones(patches))
         self.register_buffer("knots", torch.zeros(_KNOTS))
         self.register_buffer("bandwidth", torch.ones(()))
 
     def forward(self, patches: Sequence[Tensor]) -> Tensor:
-        """Turn each depth's (n, patches, dim) into maps (n, patches)."""
+        """Turn each layer's (n, patches, dim) into maps (n, patches)."""
         return self._standardised(self._distances(patches))
 
-    def anomalies(self, scores: Tensor) -> Tensor:
-        """Return the share of normal images that score lower, by a kernel estimate."""
-        return ((scores.to(self.knots)[:, None] - self.knots) / self.bandwidth).sigmoid().mean(dim=1)
-
     def fit(self, patches: Tensor, rows: np.ndarray, seed: int) -> Tensor:
-        """Fit to some `rows` of (depths, images, patches, dim). Return every image's score."""
-        for layer, of_depth in zip(self.layers, patches, strict=True):
-            layer.fit(of_depth[rows], seed)
+        """Fit to some `rows` of (layers, images, patches, dim). Return every image's score."""
+        for layer, own in zip(self.layers, patches, strict=True):
+            layer.fit(own[rows], seed)
         distances = torch.cat(
             [self._distances(part.to(self.knots).unbind()) for part in patches.split(_CHUNK, 1)]
         )

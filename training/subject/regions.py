@@ -29,6 +29,11 @@ def patch_centres(grid: int) -> np.ndarray:
     return np.stack(np.meshgrid(centres(grid), centres(grid)), axis=-1).reshape(-1, 2)
 
 
+def mirror_order(grid: int) -> np.ndarray:
+    """Return where each patch lies in the picture's mirror image."""
+    return np.arange(grid**2).reshape(grid, grid)[:, ::-1].flatten()
+
+
 def smoothing(grid: int) -> np.ndarray:
     """Return the (patches, patches) matrix that averages a map with its 3 x 3 binomial blur."""
     along = np.eye(grid) / 2 + (np.eye(grid, k=1) + np.eye(grid, k=-1)) / 4

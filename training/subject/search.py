@@ -139,9 +139,9 @@ class SubjectSearch:
         groups = self.groups[indices]
         if len(np.unique(groups)) < FOLDS:  # Good parts may all look like duplicates.
             groups = split_groups(self.examples)[indices]
-        require_normal_scenes(self.settings, len(np.unique(groups)))
+        _require_scenes(self.settings, len(np.unique(groups)))
         vit = encoder.base.vit
-        each = 2 * len(encoder.depths) * vit.patch_embed.num_patches * vit.embed_dim
+        each = 2 * len(encoder.normal.layers) * vit.patch_embed.num_patches * vit.embed_dim
         ranks = rank_in_group(groups, turns := self._random().random(len(groups)))
         order = np.lexsort((turns, ~unseen[indices], ranks))
         kept = np.sort(order[: max(FOLDS, _NORMAL_BYTES // each)])
@@ -170,7 +170,20 @@ class SubjectSearch:
         return np.random.default_rng(self.settings.seed)
 
 
-def require_normal_scenes(settings: TrainSettings, scenes: int) -> None:
+def require_normal_class(examples: Sequence[Example], settings: TrainSettings) -> None:
+    """Refuse a mistaken name before anything is embedded."""
+    if settings.normal is None:
+        return
+    normal = [example for example in examples if example.label == settings.normal]
+    if not normal:
+        names = sorted({example.label for example in examples if example.label})
+        listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+        found = f"The classes are {listed}." if names else "No image has a label."
+        raise UserError(f"--normal names no labelled class: {settings.normal!r}. {found}")
+    _require_scenes(settings, len(np.unique(split_groups(normal))))
+
+
+def _require_scenes(settings: TrainSettings, scenes: int) -> None:
     if scenes < FOLDS:
         raise UserError(
             f"--normal needs readable images of {settings.normal!r} from {FOLDS} scenes or more, "
