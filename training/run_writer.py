@@ -64,11 +64,12 @@ def check_resumable(folder: Path, settings: TrainSettings) -> dict[str, Any] | N
     fields = read_description(folder / DESCRIPTION, FORMAT_VERSION, "run folder")
     if fields.get("done") == []:  # No pass finished, so starting over loses nothing.
         return None
-    before = _flat(fields.get("settings", {}))
+    # A setting that the run's release did not have was at its default.
+    before = _flat(asdict(TrainSettings())) | _flat(fields.get("settings", {}))
     for name, now in _flat(asdict(settings)).items():
         # The weights are compared by content, so their file may move.
-        if name != "weights" and before.get(name, now) != now:
-            raise _another_run(folder, f"with {name} = {json.dumps(before.get(name))}")
+        if name != "weights" and before[name] != now:
+            raise _another_run(folder, f"with {name} = {json.dumps(before[name])}")
     return fields
 
 
