@@ -45,7 +45,7 @@ def read_csv(path):
 
 
 def header_of(page):
-    return blocks(page, "csv")[0].splitlines()[0].split(",")
+    return blocks(page, "csv")[-1].splitlines()[0].split(",")
 
 
 def test_the_camera_trap_page(tmp_path):
@@ -88,7 +88,15 @@ def test_the_inspection_page(tmp_path):
     shift = [*regions("shift", range(20, 24))]
     write_csv(tmp_path / "shift.csv", [path, *others], [(row[0], *row[2:]) for row in shift])
 
+    for number in range(8):
+        (tmp_path / "good").mkdir(exist_ok=True)
+        draw("fox", tmp_path / f"good/{number}.jpg", np.random.default_rng(number))
+    good = [(f"good/{number}.jpg", "good", f"part-{number}") for number in range(8)]
+    write_csv(tmp_path / "parts.csv", blocks(page, "csv")[0].splitlines()[0].split(","), good)
+
     shell(QUICKLY + "".join(blocks(page, "sh")), tmp_path)
+    flags = [json.loads(line) for line in (tmp_path / "flags.jsonl").read_text().splitlines()]
+    assert flags and all((flag["label"] == "good") == (flag["anomaly"] < 0.95) for flag in flags)
     defects = read_csv(tmp_path / "defects.csv")
     assert [(row["camera"], row["scene"]) for row in defects] == [row[2:4] for row in shift]
     assert np.mean([got["label"] == row[1] for got, row in zip(defects, shift, strict=True)]) > 0.7
