@@ -1,4 +1,4 @@
-"""Keeping the false alarm rate of a model with a normal class true of the network that serves it."""
+"""Choosing and calibrating the network of a model with a normal class."""
 
 import logging
 from collections.abc import Sequence

@@ -72,7 +72,8 @@ class StageRunner:
         """Return the best stage, having trained it and those before it with every class."""
         self._run_pass(FROZEN, FROZEN, [])
         self._write_examples()
-        path = self._trial(stages) if self._settings.judge else stages
+        has_trial = self._settings.judge and not (self._settings.normal and len(stages) == 1)
+        path = self._trial(stages) if has_trial else stages
         regions = self._region_stage()
         if base := regions.choose_base(path[-1], lambda: self._holdout):
             path = path[: path.index(base) + 1]
@@ -90,7 +91,8 @@ class StageRunner:
 
     def _trial(self, stages: Sequence[str]) -> list[str]:
         """Return the stages that lead to the best one."""
-        self._cross_validate()
+        if not self._settings.normal:  # Its anomaly score, not the embedding, gives most answers.
+            self._cross_validate()
         scores = {FROZEN: self._validate(FROZEN)}
         for stage in stages[1:]:
             self._run_pass(f"trial-{stage}", stage, self._holdout.train_labels)

@@ -12,6 +12,7 @@ from train_commands import call, flags
 
 from sptnet.export.exporter import export
 from sptnet.formats.errors import UserError
+from sptnet.formats.model_folder import ModelFolder
 from sptnet.training.run import train_examples
 from sptnet.training.run_folder import RunFolder
 from sptnet.training.subject.search import SubjectSearch
@@ -38,12 +39,17 @@ def model(line):
     return export(line.path, line.path.parent / "model")
 
 
-def test_a_stream_flags_the_set_share_of_good_parts_and_finds_each_spot(model, tmp_path):
-    spots = draw_parts(tmp_path / "shift", {"good": 300, "rust": 15, "ink": 15}, seed=2)
+@pytest.fixture(scope="module")
+def shift(model):
+    """A state, where the spots of its stream lie, and its results with their final labels."""
+    images, state = model.path.parent / "shift", model.path.parent / "state"
+    spots = draw_parts(images, {"good": 300, "rust": 15, "ink": 15}, seed=2)
+    results = json_lines(run("stream", model.path, "--state", state, "--folder", images).stdout)
+    return state, spots, [*{result["id"]: result for result in results}.values()]
 
-    run("stream", model.path, "--state", tmp_path / "state", "--folder", tmp_path / "shift")
-    rows = json_lines(run("labels", "--json", "--state", tmp_path / "state").stdout)
 
+def test_a_stream_flags_the_set_share_of_good_parts_and_finds_each_spot(shift):
+    _, spots, rows = shift
     good = [row for row in rows if row["id"].startswith("good")]
     assert np.mean([row["label"] != "good" for row in good]) == pytest.approx(RATE, abs=0.05)
     for row in rows:
@@ -55,6 +61,16 @@ def test_a_stream_flags_the_set_share_of_good_parts_and_finds_each_spot(model, t
         kind: {r["label"] for r in rows if r["id"].startswith(kind)} for kind in ("rust", "ink")
     }
     assert named["rust"] == {"rust"} and not named["ink"] & {"good", "rust"}
+
+
+def test_retraining_keeps_the_normal_class_under_its_new_name(model, shift, tmp_path):
+    call("classes", "rename", "good", "fine", "--state", shift[0])
+
+    options = ("--out", tmp_path / "next", "--exact", "--cache-gigabytes", 0)
+    call("retrain", model.path, "--state", shift[0], *options)
+
+    about = ModelFolder.open(tmp_path / "next" / "model").about
+    assert about["normal"] == {"class": "fine", "threshold": 1 - RATE}
 
 
 def test_the_runs_labels_and_report_follow_the_anomaly(line):

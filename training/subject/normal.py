@@ -116,10 +116,8 @@ class NormalPatches(nn.Module):
             [self._distances(part.to(self.knots).unbind()) for part in patches.split(_CHUNK, 1)]
         )
         variances, self.place_means = torch.var_mean(distances[rows], dim=0, correction=0)
-        # Halfway to the median, in logarithms, or else defects along a varying edge would be missed.
-        pooled = (len(rows) * variances + _PRIOR_COUNT * variances.mean()) / (
-            len(rows) + _PRIOR_COUNT
-        )
+        pooled = variances.lerp(variances.mean(), _PRIOR_COUNT / (len(rows) + _PRIOR_COUNT))
+        # A geometric mean with the median, so that defects along a varying edge still count.
         self.place_deviations = (pooled * pooled.median()) ** 0.25 + 1e-3
         return image_scores(self._standardised(distances))
 

@@ -76,7 +76,7 @@ class RegionStage:
         return None
 
     def _trial(self, best: str, holdout: Holdout) -> dict[str, Any]:
-        """Try the frozen backbone first: it has seen no label, so it can be judged on many splits."""
+        """The frozen backbone comes first: it has seen no label, so many splits can judge it."""
         search, trial = self._search, self._search.trial()
         whole = self._load(FROZEN)[trial]
         encoder, side = search.fit_subject(self._base)
