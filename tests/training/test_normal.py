@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from commands import json_lines, run
-from tiny_backbone import draw_parts, tiny_machine, tiny_settings, write_weights
+from tiny_backbone import IMAGE_SIZE, draw_parts, tiny_machine, tiny_settings, write_weights
 from train_commands import call, flags
 
 from sptnet.export.exporter import export
@@ -55,7 +55,7 @@ def test_a_stream_flags_the_set_share_of_good_parts_and_finds_each_spot(shift):
     for row in rows:
         assert (row["label"] == "good") == (row["anomaly"] < 1 - RATE)
         if spot := spots.get(row["id"].split("/")[1]):
-            left, top, right, bottom = row["subject"]
+            left, top, right, bottom = np.array(row["subject"]) / IMAGE_SIZE
             assert left < spot[0] < right and top < spot[1] < bottom and right - left < 0.9
     named = {
         kind: {r["label"] for r in rows if r["id"].startswith(kind)} for kind in ("rust", "ink")

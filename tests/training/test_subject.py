@@ -73,7 +73,7 @@ def test_the_exported_model_looks_where_training_did(looking_run, tmp_path):
     results = sptnet.Recognizer.load(model.path).predict([e.path for e in looking_run.examples])
 
     assert (model.about["stage"], looking_run.base_of("subject")) == ("subject", "last_block")
-    regions = [result["subject"] for result in results]
+    regions = np.array([result["subject"] for result in results]) / 96
     np.testing.assert_allclose(regions, looking_run.regions("subject"), atol=0.02)
     assert "takes a second look" in (looking_run.path / "report.html").read_text()
 
