@@ -6,8 +6,10 @@ full-size image keeps what those targets do not cover, such as classes that are 
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -88,16 +90,15 @@ class BlockTuner:
         optimiser = torch.optim.Adam(groups, fused=True)
         length = schedule.steps // ROUNDS
         steps, terms = range(number * length, (number + 1) * length), []
-        blocks.requires_grad_(True)
-        for step in progress(steps, f"Training {ALL_BLOCKS}, round {number + 1}", unit="step"):
-            found = self._terms(step, data, classifier)
-            found.sum().backward()
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * schedule.lr_scale(step)
-            optimiser.step()
-            optimiser.zero_grad()
-            terms.append(found.detach())
-        blocks.requires_grad_(False)
+        with _training(blocks, self._device):
+            for step in progress(steps, f"Training {ALL_BLOCKS}, round {number + 1}", unit="step"):
+                found = self._terms(step, data, classifier)
+                found.sum().backward()
+                for group in optimiser.param_groups:
+                    group["lr"] = group["peak"] * schedule.lr_scale(step)
+                optimiser.step()
+                optimiser.zero_grad()
+                terms.append(found.detach())
         if not (table := torch.stack(terms).cpu()).isfinite().all():
             raise UserError("Training diverged. Lower the rates, and train into a new folder.")
         return torch.cat([1 + torch.tensor(steps)[:, None], table], dim=1)
@@ -136,3 +137,14 @@ class BlockTuner:
         """Large enough that the smallest crop is hardly enlarged."""
         size = round(self._encoder.image_size / math.sqrt(_SMALLEST_CROP))
         return pixel_table(self._images, size, self._writer.folder, self._device)
+
+
+@contextmanager
+def _training(blocks: Any, device: torch.device) -> Iterator[None]:
+    fused = blocks[0].attn.fused_attn
+    for block in blocks.requires_grad_(True):
+        # On a CPU, the fused attention's backward pass makes a step of few tokens a third slower.
+        block.attn.fused_attn = fused and device.type != "cpu"
+    yield
+    for block in blocks.requires_grad_(False):
+        block.attn.fused_attn = fused
