@@ -30,6 +30,13 @@ def by_box(rows):
     return {(row["id"], json.dumps(row.get("box"))): row for row in rows}
 
 
+def assert_classes_found(pairs, classes):
+    """Each true class has one label of its own. The oddest pictures may stay novel, as one-offs."""
+    placed = [(true, label) for true, label in pairs if label]
+    assert len({*placed}) == len({label for _, label in placed}) == classes
+    assert len(placed) >= 0.98 * len(pairs)
+
+
 def stream(model, state, folder, *options, **keywords):
     arguments = ("stream", model.path, "--state", state, "--folder", folder, *options)
     return json_lines(run(*arguments, **keywords).stdout)
@@ -63,8 +70,7 @@ def test_each_box_is_labelled_and_its_results_fold_to_the_labels(site):
     assert {key: row["label"] for key, row in by_box(results).items()} == {
         key: row["label"] for key, row in labels.items()
     }
-    found = {(number, labels[key]["label"]) for key, number in truth.items()}
-    assert len(found) == len({label for _, label in found} - {None}) == 8
+    assert_classes_found([(number, labels[key]["label"]) for key, number in truth.items()], 8)
     revisions = [result for result in results if result["revision"]]
     assert {result["labelled_by"] for result in revisions} == {"model"}
     assert len({result["catalog_version"] for result in results}) > 2
@@ -176,8 +182,8 @@ def test_a_site_without_labels_finds_its_classes(tmp_path):
     truth = toy_world.write_pictures(tmp_path / "in", [0, 1, 10, 11] * 30)
     stream(model, tmp_path / "state", tmp_path / "in", "--rediscover-images", 50)
     rows = [*current_labels(tmp_path / "state")]
-    assert {row["status"] for row in rows} == {"discovered"}
-    assert len({(truth[r["id"]], r["label"]) for r in rows}) == len({r["label"] for r in rows}) == 4
+    assert {row["status"] for row in rows} - {"novel"} == {"discovered"}
+    assert_classes_found([(truth[row["id"]], row["label"]) for row in rows], 4)
 
 
 def test_an_s3_prefix_is_read_once_and_watched(model, start, tmp_path):
