@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 ACTIVATIONS = {nn.GELU: "gelu", GELU: "gelu", GELUTanh: "tanh_gelu", QuickGELU: "quick_gelu"}
 _MAX_PARAMETERS = 500_000_000  # An ONNX file holds 2 GiB, and a parameter takes 4 bytes.
+_HUB_FILES = ("model.safetensors", "open_clip_model.safetensors")  # CLIP has only the second.
 _PLAIN_SIZE = 224  # A plain ViT adapts well to it, and DINOv2's own 518 px cost eight times more.
 
 
@@ -180,12 +181,16 @@ def _download(name: str, model: Any) -> Path:
     repository = model.pretrained_cfg.get("hf_hub_id")
     if not repository:
         raise UserError(f"timm has no published weights for {name}. Give some with --weights.")
-    if isinstance(cached := try_to_load_from_cache(repository, "model.safetensors"), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # The hub's client raises those of its HTTP library as well.
-        raise UserError(
-            f"Cannot download {repository} ({type(error).__name__}). Check the network, "
-            "or give its model.safetensors with --weights."
-        ) from error
+    for file in _HUB_FILES:
+        if isinstance(cached := try_to_load_from_cache(repository, file), str):
+            return Path(cached)
+    errors = []
+    for file in _HUB_FILES:
+        try:
+            return Path(hf_hub_download(repository, file))
+        except Exception as error:  # The hub's client raises those of its HTTP library as well.
+            errors.append(error)
+    raise UserError(
+        f"Cannot download {repository} ({type(errors[0]).__name__}). Check the network, "
+        "or give its model.safetensors with --weights."
+    ) from errors[0]

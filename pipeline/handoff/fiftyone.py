@@ -71,7 +71,7 @@ def _corrections(sample: dict[str, Any]) -> Iterator[Correction | None]:
 
 def _sample(image: Image) -> dict[str, Any]:
     first = image.rows[0]
-    sample = {
+    sample: dict[str, Any] = {
         "filepath": image.path,
         "tags": [],
         "_media_type": "image",

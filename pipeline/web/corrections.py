@@ -31,5 +31,5 @@ def check_corrections(review: Review, body: Check) -> list[Outcome]:
 @router.post("/corrections")
 def correct(review: Review, body: Correct) -> Decision:
     """Label many images as one decision. A class is made for each name that is new."""
-    labels = {None: body.set_aside, **body.labels}
+    labels = dict([(None, body.set_aside), *body.labels.items()])
     return review.decide(corrections.correct, labels, expect=body.expect)
