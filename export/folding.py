@@ -60,8 +60,10 @@ def _cues(encoder: Encoder) -> Cues | None:
 def _normal(encoder: NormalEncoder) -> NormalPatches:
     normal, norm = encoder.normal, _standardising(encoder.base)
     layers = tuple(
-        Prototypes(*place, norm, **{name: _array(table) for name, table in layer.named_buffers()})
-        for place, layer in zip(product((False, True), encoder.depths), normal.layers, strict=True)
+        Prototypes(mirrored, depth, norm, **{k: _array(v) for k, v in layer.named_buffers()})
+        for (mirrored, depth), layer in zip(
+            product((False, True), encoder.depths), normal.layers, strict=True
+        )
     )
     means, deviations = _array(normal.place_means), _array(normal.place_deviations)
     return NormalPatches(layers, means, deviations, _array(normal.knots), float(normal.bandwidth))

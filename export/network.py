@@ -51,7 +51,11 @@ class _Network:
             outputs = self._with_anomaly(pixels, weights.normal)
         else:
             outputs = {OUTPUT: self._whole_frame(pixels)}
-        shapes = {OUTPUT: ["batch", weights.width], SUBJECT: ["batch", 4], ANOMALY: ["batch"]}
+        shapes: dict[str, list] = {
+            OUTPUT: ["batch", weights.width],
+            SUBJECT: ["batch", 4],
+            ANOMALY: ["batch"],
+        }
         results = [describe(name, TensorProto.FLOAT, shapes[name]) for name in outputs]
         for name, value in outputs.items():
             self.graph.rename(value, name)

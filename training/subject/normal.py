@@ -70,7 +70,8 @@ class Prototypes(nn.Module):
         sums = torch.stack([part.float().sum(dim=0) for part in patches.split(_CHUNK)]).sum(dim=0)
         prior = _PRIOR_COUNT * sums.mean(dim=0) / count
         self.place_centres = ((sums + prior) / (count + _PRIOR_COUNT)).to(self.points.device)
-        drawn = np.random.default_rng(seed).permutation(count * places)[:_FITTED_PATCHES]
+        generator = torch.Generator().manual_seed(seed)
+        drawn = torch.randperm(count * places, generator=generator)[:_FITTED_PATCHES]
         rows = patches.flatten(0, 1)[drawn].to(self.points) - self.place_centres[drawn % places]
         variances, axes = torch.linalg.eigh(rows.T @ rows / len(rows))
         whitener = axes / (variances + _SHRINKAGE * variances.mean() + 1e-6).sqrt()
