@@ -192,11 +192,10 @@ def kafka(options):
         for process in processes:
             stack.callback(process.kill)
         servers = {"bootstrap.servers": broker.address}
-        producer = Producer(servers | {"linger.ms": 50})
-        consumer = Consumer(
-            servers | {"group.id": "sptnet.discoverer", "enable.auto.commit": False}
-        )
-        stack.callback(consumer.close)
+        producer = Producer(servers | {"linger.ms": 50, "log_level": 0})
+        # The second asks for offsets, which would wait behind the first one's fetches.
+        settings = servers | {"group.id": "sptnet.discoverer", "enable.auto.commit": False}
+        consumer, offsets = (stack.enter_context(closing(Consumer(settings))) for _ in range(2))
         results, observations = (
             [TopicPartition(f"sptnet.{name}", n, OFFSET_BEGINNING) for n in range(PARTITIONS[name])]
             for name in ("results", "observations")
@@ -220,23 +219,25 @@ def kafka(options):
             await_all_but(0)
 
         def await_discoverer():
-            ends = [consumer.get_watermark_offsets(each)[1] for each in observations]
-            while [max(each.offset, 0) for each in consumer.committed(observations)] != ends:
+            ends = [offsets.get_watermark_offsets(each)[1] for each in observations]
+            while [max(each.offset, 0) for each in offsets.committed(observations)] != ends:
                 assert discoverer.poll() is None, "The discoverer has stopped."
                 time.sleep(0.1)
 
         answer(files[:8])
         await_discoverer()
-        before = np.array([*map(cpu_so_far, processes)])
+        spent = np.zeros((2, 2))
         with timing_bare_decodes(files) as bare:
             for paths in batched(files[8:], BACKLOG, strict=False):
                 discoverer.suspend()
+                spent[0] -= cpu_so_far(worker)
                 answer(paths)
-                worker.suspend()
+                spent[0] += cpu_so_far(worker)
+                spent[1] -= cpu_so_far(discoverer)
                 discoverer.resume()
                 await_discoverer()
-                worker.resume()
-        spent = (np.array([*map(cpu_so_far, processes)]) - before) / (len(files) - 8)
+                spent[1] += cpu_so_far(discoverer)
+        spent /= len(files) - 8
         for role, each in zip(roles, spent, strict=True):
             print_row(f"Kafka {role}", each, np.mean(bare))
 

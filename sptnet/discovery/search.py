@@ -46,7 +46,8 @@ def search_among(points: np.ndarray, count: int, probes: int) -> tuple[np.ndarra
     index.cp.niter, index.cp.spherical = _TRAINING_ROUNDS, True
     index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, _TRAINING_ROWS_PER_CELL
     index.train(points)
-    closeness, near = index.quantizer.search(points, probes)
+    # NumPy's matrix product is several times quicker than the one in FAISS's wheels.
+    near, closeness = _search_with_numpy(index.quantizer.reconstruct_n(0, cells), points, probes)
     # In the order of their cells, successive queries find their candidates in the cache.
     order = np.argsort(near[:, 0], kind="stable")
     ordered, near = np.ascontiguousarray(points[order], np.float32), near[order]
