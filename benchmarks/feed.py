@@ -41,8 +41,8 @@ WIDTH, HEIGHT, SIZE = 640, 480, 224
 BITS, STRIP_HEIGHT = 16, 32
 LABELLED_PER_CLASS = 20
 # The mock broker keeps only 5 MiB of a partition.
-IN_FLIGHT, BACKLOG = 1200, 2500
-MORE_PARTITIONS = {"images": 16, "observations": 32}
+IN_FLIGHT, BACKLOG = 1200, 2000
+MORE_PARTITIONS = {"images": 16, "observations": 48}
 IN_BATCHES = "from sptnet.inference.session import CpuSession; CpuSession.batch_size = 64\n"
 COMMAND_LINE = "from sptnet.cli.app import main; main()"
 RECOGNIZER = """

@@ -58,12 +58,15 @@ class Entry(NamedTuple):
     def of(cls, key: int, place: Place, observation: Observation, seen: float) -> Entry:
         """Return the row for a worker's answer."""
         (image_id, source, box), result = place, observation.result
-        answer = ledger_class(result), result["confidence"], result["novelty"], 0
-        arrival = result.get("reason"), pack_headers(observation.headers), seen
-        about = box, result.get("camera"), result.get("scene"), result.get("time")
-        subject = json.dumps(result["subject"]) if "subject" in result else None
-        outputs = subject, result.get("anomaly")
-        return cls(key, image_id, *source, *answer, *arrival, *about, False, *outputs)
+        fields = (
+            *(key, image_id, *source),
+            *(ledger_class(result), result["confidence"], result["novelty"], 0),
+            *(result.get("reason"), pack_headers(observation.headers), seen),
+            *(box, result.get("camera"), result.get("scene"), result.get("time"), False),
+            json.dumps(result["subject"]) if "subject" in result else None,
+            result.get("anomaly"),
+        )
+        return cls._make(fields)
 
     @property
     def outputs(self) -> dict[str, Any]:

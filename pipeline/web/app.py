@@ -55,7 +55,7 @@ def create_app(
 
 
 def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
-    # A worker loads no FAISS.
+    # A worker loads none of the review code.
     from ..audit.service import AuditService
     from ..monitoring.quality import QualityMetrics
     from ..review.service import ReviewService

@@ -76,7 +76,7 @@ class Child:
         files: Sequence[int] = (),
     ) -> None:
         self._main, self._arguments, self._files = main, tuple(arguments), files
-        self._count = pipes
+        self._count, self._ready = pipes, False
         self._start()
 
     def ready(self) -> list[Pipe]:

@@ -127,7 +127,7 @@ def _read(source: ImageSource) -> tuple[ImageSource, bytes | None]:
         with open_encoded(source) as file:
             try:
                 if os.fstat(file.fileno()).st_size > _MAX_READ_BYTES:
-                    return source, hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+                    return source, hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
                 source = file.read()
             except OSError as error:
                 raise BadImageError(f"cannot be read: {error.strerror}") from error

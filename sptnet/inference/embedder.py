@@ -169,8 +169,9 @@ class Embedder:
         decoder.close()
 
     def _queue_crops(self, jobs: list[Job], decoded: list[Decoded], slots: list[int]) -> None:
-        inputs, settled, unplaced, repeats = [], [], [], 0
-        places = iter(slots)
+        inputs: list[_Input] = []
+        unplaced: list[_Input] = []
+        settled, repeats, places = [], 0, iter(slots)
         for job, image in zip(jobs, decoded, strict=True):
             image_key = self._repeats and _key(image.digest, job.task.boxes)
             for position, crop in enumerate(image.crops):
