@@ -74,6 +74,10 @@ def lay_out(examples, split, folder, scenes=False):
             *((e.path.resolve(), e.label, e.scene) for e in labelled),
         ]
         csv.writer(file).writerows(row if scenes else row[:2] for row in rows)
+    with (folder / "scenes.csv").open("w", newline="", encoding="utf-8") as file:
+        listed = zip(truth, split.stream, strict=True)
+        rows = [(f"stream/{name}", examples[row].scene) for name, row in listed]
+        csv.writer(file).writerows([("path", "scene"), *rows])
     return truth
 
 
@@ -85,13 +89,15 @@ def one_seed(examples, seed, folder, options):
     truth, run = lay_out(examples, split, folder, scenes=bool(options.normal)), folder / "run"
     flags += ["--unlabelled", folder / "stream"] if options.unlabelled else []
     command("train", folder / "labelled.csv", *flags, "--seed", seed, "--out", run, *options.train)
+    source = ["--folder", folder / "stream"]
+    source += ["--metadata", folder / "scenes.csv"] if options.normal else []
     for name in options.models:
         model, state = folder / name, folder / f"{name}-state"
         if not model.exists():
             command("export", run, *EXPORT_FLAGS[name], "--out", model)
         results = folder / f"{name}-results.jsonl"
         with results.open("a") as file:
-            file.write(command("stream", model, "--state", state, "--folder", folder / "stream"))
+            file.write(command("stream", model, "--state", state, *source))
         answers = final_labels(state)
         scores = score([*truth.values()], [answers[image] for image in truth], split.known)
         about = ModelFolder.open(model).about
