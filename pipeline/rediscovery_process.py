@@ -36,7 +36,9 @@ class RediscoveryProcess:
         with self._running:
             if (reply := self._request(catalog, samples)) is None:
                 if self._gpu and not self._closed:
-                    log.warning("Re-discovery failed. It is tried again, and uses no GPU from now on.")
+                    log.warning(
+                        "Re-discovery failed. It is tried again, and uses no GPU from now on."
+                    )
                 self._gpu = False
                 reply = self._request(catalog, samples)
         if reply is None:

@@ -17,6 +17,7 @@ from sptnet.formats.errors import UserError
 from sptnet.formats.listing import PATIENCE_SECONDS, ContextOptions, Describer, Place, own_prefixes
 from sptnet.formats.model_folder import ModelFolder
 
+from .allocator import reuse_freed_memory
 from .monitoring.health import LoopHealth
 from .settings import Role, StreamSettings
 from .web.endpoint import Endpoint, withdraw_address
@@ -171,6 +172,7 @@ def _run(
         if list(loops) != [Role.DISCOVERER]:
             # The network has all the cores, and idle BLAS threads would spin on them.
             stack.enter_context(threadpool_limits(1))
+        reuse_freed_memory()
         # Walking the imported modules' objects would stop every thread for a tenth of a second.
         gc.freeze()
         threads = stack.enter_context(ThreadPoolExecutor(len(loops)))

@@ -47,7 +47,7 @@ def decode(source: ImageSource, size: int) -> Pixels:
 
 
 def to_pixels(picture: Image.Image, size: int) -> Pixels:
-    return np.asarray(resize(picture, size, size))
+    return np.frombuffer(resize(picture, size, size).tobytes(), np.uint8).reshape(size, size, 3)
 
 
 def read_picture(source: ImageSource, size: int) -> Image.Image:

@@ -29,6 +29,8 @@ _EMPTY_SECTOR = bytes(512)
 _LOOKAHEAD = bytes(8)
 # The code counts of the standard's luminance AC table, which codes no picture as a run of zeros.
 _STANDARD_TABLE = bytes([0, 2, 1, 3, 3, 2, 4, 3, 5, 5, 4, 4, 0, 0, 1, 125])
+# Copying to RGB is four times quicker than converting later, unless the picture is reduced first.
+_MAX_COPIED_BYTES = 2**22
 _INCOMPLETE = "damaged image: part of the JPEG data is missing"
 
 
@@ -58,9 +60,9 @@ def load(image: JpegImageFile, data: bytes, size: int) -> Image.Image:
         )
     except ValueError:
         return _load_flawed(data, size, single_scan)
-    # Pillow stores RGB as RGBX, so this shares the array. Adobe's CMYK is inverted.
-    mode = "RGBX" if image.mode == "RGB" else image.mode
-    layout = "CMYK;I" if mode == "CMYK" else mode
+    # Pillow stores RGB as RGBX, so that mode shares the array. Adobe's CMYK is inverted.
+    layout = {"RGB": "RGBX", "CMYK": "CMYK;I"}.get(image.mode, image.mode)
+    mode = "RGBX" if layout == "RGBX" and pixels.size > _MAX_COPIED_BYTES else image.mode
     picture = Image.frombuffer(mode, pixels.shape[1::-1], pixels, "raw", layout, 0, 1)
     picture.info = image.info
     return picture
