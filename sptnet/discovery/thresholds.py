@@ -19,6 +19,8 @@ _LEFTOVER = -1.0
 _APART, _APART_LARGE = 4.0, 1.5
 # From this share of the possible inner edges on, a cluster counts as not touching others.
 _CLOSED = 0.8
+# Shots of one product are closed too, but vary less than a class. As shares of a class's variance:
+_ONE_THING, _VARIED = 0.6, 0.9
 # The parts of one class have means within this many variances, in squared distance.
 _WIDEST_CLASS = 4.0
 _SMALLEST = 4
@@ -44,11 +46,15 @@ def class_threshold(pairs: Pairs) -> np.ndarray:
 
 
 def _closed(pairs: Pairs) -> np.ndarray:
-    """Rise from 0 to 1 as the guest's inner edges approach all that its size allows."""
+    """Rise from 0 to 1 as the guest's inner edges approach all that its size allows.
+
+    It stays at 0 for a guest whose images are too alike to be a class.
+    """
     sizes = np.rint(np.exp(pairs["guest.size"])).astype(int)
     possible = np.cumsum(rank_weights(NEIGHBOURS))[(sizes - 2).clip(0, NEIGHBOURS - 1)]
     closure = pairs["guest.inner_weight"] / possible
-    return ((closure - _CLOSED) / (1 - _CLOSED)).clip(0, 1) * (sizes >= _SMALLEST)
+    varied = np.interp(np.exp(pairs["plain.guest.variance"]), (_ONE_THING, _VARIED), (0, 1))
+    return np.interp(closure, (_CLOSED, 1), (0, 1)) * varied * (sizes >= _SMALLEST)
 
 
 def _beyond_one_class(pairs: Pairs) -> np.ndarray:
