@@ -13,7 +13,6 @@ in class folders. WORK keeps the peers' converted networks and embeddings.
 import argparse
 import io
 import json
-import subprocess
 import sys
 import tempfile
 import threading
@@ -38,9 +37,10 @@ from sptnet.formats.model_folder import ModelFolder
 from sptnet.inference.decoders import Decoder, Task
 from sptnet.inference.recognizer import starting_catalog
 from sptnet.inference.session import relative_errors
+from sptnet.serving_check import command_rates
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from commands import PROGRAM, Service, run
+from commands import Service, run
 from https_server import HttpsServer
 from kafka_broker import PARTITIONS, MockBroker
 
@@ -55,7 +55,7 @@ def throughput(options):
     rates = peer_rates(options, options.peers or FP32 + QUANTISED, files[:120])
     rates |= stream_rates(model, options.images)
     files = files[:1500]
-    rates["predict"] = command_rates(len(files), "predict", model.path, *files)[0]
+    rates["predict"] = command_rates("predict", model.path, *files)[0]
     recognizer, images = Recognizer.load(model.path), [path.read_bytes() for path in files]
     rates["Recognizer"] = len(images) / seconds(recognizer.predict, images)
     rates["stream --kafka"] = time_kafka(model, images, "all")["images_per_second"]
@@ -185,25 +185,10 @@ def peer_rates(options, names, files, draft=False):
     return rates
 
 
-def command_rates(count, *arguments):
-    """Return images a second from a command's first result to its exit, and from its launch."""
-    launched = time.perf_counter()
-    with subprocess.Popen(
-        [PROGRAM, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        process.stdout.readline()
-        started = time.perf_counter()
-        lines = 1 + process.stdout.read().count(b"\n")
-    ended = time.perf_counter()
-    assert process.returncode == 0 and lines >= count
-    # The first 32 results come as a batch, which was embedded before the clock started.
-    return (count - 32) / (ended - started), count / (ended - launched)
-
-
 def stream_rates(model, folder):
     with tempfile.TemporaryDirectory() as state:
         arguments = ("stream", model.path, "--folder", folder, "--state", state)
-        running, whole = command_rates(len(list_images(folder)), *arguments)
+        running, whole = command_rates(*arguments)
     return {"stream --folder": running, "stream --folder, start-up included": whole}
 
 

@@ -35,15 +35,14 @@ from sptnet.training.run import train_examples
 from sptnet.training.settings_file import gather_settings, with_assignments
 from sptnet.training.splits import grouped_split
 
-PROMPT_ARMS = {
-    "last block": ["preset=fast"],
-    "prompts, alternating": ["preset=full"],
-    "prompts, joint": ["preset=full", "alternation.k=0"],
-    "as long, without prompts": ["preset=full", "alternation.prompt_rate=0"],
-}
-LONG_TAIL_ARMS = {
-    "last block": ["preset=fast"],
-    "last block, no long-tail terms": ["preset=fast", "loss.alpha=0", "loss.beta=0"],
+ARMS = {
+    "frozen": ["preset=frozen"],
+    "fast": ["preset=fast"],
+    "fast-no-prior": ["preset=fast", "loss.alpha=0"],
+    "fast-no-reweighting": ["preset=fast", "loss.beta=0"],
+    "fast-prompts": ["preset=full", "all_blocks.steps=0"],
+    "fast-as-long": ["preset=full", "all_blocks.steps=0", "alternation.prompt_rate=0"],
+    "deep": ["preset=deep"],
 }
 
 
@@ -107,24 +106,19 @@ def preset(examples, settings, machine, folder, _):
     yield {"images": len(examples), "embed_s": once, "fast_s": fast, "ratio": fast / once}
 
 
-def ablation(examples, settings, machine, folder, rho):
+def ablation(examples, settings, machine, folder, options):
     """Score each arm's last stage as a folder stream would, on the run's unlabelled images."""
-    shown, known = split_examples(examples, settings.seed, rho)
+    shown, known = split_examples(examples, settings.seed, options.rho)
     truth = {(e.path.resolve(), e.box): e.label for e in examples}
-    for number, (arm, changes) in enumerate((LONG_TAIL_ARMS if rho else PROMPT_ARMS).items()):
-        chosen = with_assignments(settings, changes)
-        run = train_examples(shown, folder / str(number), chosen, machine=machine, report=False)
+    for arm in options.arms:
+        chosen = with_assignments(settings, [*ARMS[arm], "judge=false", "subject=off"])
+        run = train_examples(shown, folder / arm, chosen, machine=machine, report=False)
         rows = [row for row, example in enumerate(run.examples) if example.label is None]
         streamed = [run.examples[row] for row in rows]
         true = [truth[example.path.resolve(), example.box] for example in streamed]
-        baseline = {} if number else {"frozen": "frozen"}
-        for name, stage in (baseline | {arm: run.stages[-1]}).items():
-            start = run.fit(stage)
-            answers = stream_labels(
-                start.catalog, start.samples, run.embeddings(stage)[rows], streamed
-            )
-            scores = vars(score(true, answers, known))
-            yield {"arm": name, "rho": rho, **scores, "best": stage == run.best_stage}
+        start, embeddings = run.fit(run.best_stage), run.embeddings(run.best_stage)[rows]
+        answers = stream_labels(start.catalog, start.samples, embeddings, streamed)
+        yield {"arm": arm, "seed": settings.seed, **vars(score(true, answers, known))}
 
 
 def split_examples(examples, seed, rho=None):
@@ -141,7 +135,8 @@ def main():
     )
     parser.add_argument("command", choices=commands)
     parser.add_argument("images", type=Path)
-    parser.add_argument("--rho", type=float, help="ablate the long-tail terms, on such a split")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=[*ARMS], help="for ablation")
+    parser.add_argument("--rho", type=float, help="known images for each new one, for ablation")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
@@ -150,9 +145,10 @@ def main():
         Machine(choose_device(options.device)),
     )
     examples = [example for example in list_examples(options.images) if example.label]
+    examples = [example for example in examples if example.box] or examples
     command = commands[options.command]
     with tempfile.TemporaryDirectory() as folder:
-        for record in command(examples, settings, machine, Path(folder), options.rho):
+        for record in command(examples, settings, machine, Path(folder), options):
             print(json.dumps(record), flush=True)
 
 

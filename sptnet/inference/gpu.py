@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 TENSORRT = "TensorrtExecutionProvider"
 # A GPU tunes its kernels anew for each shape, so a batch is padded to one of these.
 BATCH_SIZES = (1, 8, 32, 64)
-_TOLERANCE = 0.03
+TOLERANCE = 0.03
 
 
 class _Buffer:
@@ -121,7 +121,7 @@ def first_that_works(
         except Exception as failure:  # ONNX Runtime's errors share no base class.
             log.warning("Not using %s: %s", name, failure)
             continue
-        if error <= _TOLERANCE:
+        if error <= TOLERANCE:
             return bound
         log.warning(
             "Not using %s: its embeddings differ from the CPU's by %.1f%%", name, 100 * error

@@ -96,7 +96,7 @@ def test_the_gpu_check_can_be_rehearsed_on_the_cpu(full_run, tmp_path):
     brief = flags(tmp_path, *TINY)
     images = full_run.path.parent / "unlabelled"
 
-    records = json_lines(call("gpu-check", images, "--device", "cpu", *brief))
+    records = json_lines(call("gpu-check", images, "--device", "cpu", "--photos", 800, *brief))
 
     def of(check):
         return [record for record in records if record["check"] == check]
@@ -104,6 +104,9 @@ def test_the_gpu_check_can_be_rehearsed_on_the_cpu(full_run, tmp_path):
     assert all(record["agrees"] for record in of("agreement")) and len(of("agreement")) >= 2
     assert [record["steps"] for record in of("timing")] == ["warm-up", "alternating"]
     assert all(record["step_ms"] > 0 for record in of("timing"))
+    assert [(record["precision"], record["agrees"]) for record in of("serving")] == [("fp16", True)]
+    assert [record["of"] for record in of("rate")] == ["DataLoader", "predict", "stream"]
+    assert all(record["images_per_second"] > 0 for record in of("rate"))
 
 
 def test_training_imports_neither_faiss_nor_kafka_nor_onnx_runtime():
