@@ -17,7 +17,6 @@ from . import fiftyone, label_studio
 _LEFT_OUT = {
     "unknown": "the stream has no such image, or no longer keeps its label",
     "unanswered": "the image was rejected or empty",
-    "not_held": "the stream no longer holds the image's vector",
 }
 
 

@@ -1,6 +1,6 @@
 """Labels that people gave in another tool, taken back as one decision."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,16 +9,17 @@ import numpy as np
 from sptnet.discovery.catalog import NOVEL, Catalog
 from sptnet.formats.errors import UserError
 
-from ..state.edits import Edit
+from ..state.edits import Edit, Label
 from ..state.reader import StateReader
 from .edit import CatalogEdit
+from .errors import NotFoundError
 from .names import ClassFinder, name_key
 from .summaries import listed, plural
 
 # So many keys fit into one request.
 MAX_CORRECTIONS = 50_000
 
-Outcome = Literal["new", "same", "conflict", "unknown", "unanswered", "not_held"]
+Outcome = Literal["new", "same", "conflict", "unknown", "unanswered"]
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,7 @@ class Correction:
             raise ValueError(f"the label of {self.id!r} is not text")
 
 
-def check(
-    state: StateReader, held: Container[int], corrections: Sequence[Correction]
-) -> list[Outcome]:
+def check(state: StateReader, corrections: Sequence[Correction]) -> list[Outcome]:
     """Say what each would be: a conflict if a person has given another label since the export."""
     catalog = state.load_catalog()
     finder = ClassFinder(catalog, state.get("former_names", []))
@@ -53,8 +52,6 @@ def check(
         current, by_person = catalog.resolve(entry.class_id), entry.labelled_by(catalog) == "person"
         if by_person and current == finder.find(correction.label):
             return "same"
-        if entry.key not in held:
-            return "not_held"
         changed = by_person and current != finder.find(correction.exported_label)
         return "conflict" if changed else "new"
 
@@ -66,7 +63,9 @@ def correct(edit: CatalogEdit, labels: Mapping[str | None, Sequence[int]]) -> Ed
     keys = [key for each in labels.values() for key in each]
     if not 0 < len(keys) == len(set(keys)):
         raise UserError("Give at least one key, and each only once.")
-    chosen = edit.gallery.rows_of(keys)
+    held = set(edit.keys.tolist())
+    evicted = _ledger_classes(edit, [key for key in keys if key not in held])
+    chosen = edit.gallery.rows_of([key for key in keys if key in held])
     _require_room(edit.catalog, edit.pinned, chosen)
     finder = ClassFinder(edit.catalog, edit.state.get("former_names", []))
     made: dict[str, int] = {}
@@ -78,8 +77,12 @@ def correct(edit: CatalogEdit, labels: Mapping[str | None, Sequence[int]]) -> Ed
             if name_key(name) not in made:
                 made[name_key(name)] = edit.add_class(name).id
             class_id = made[name_key(name)]
-        edit.assign(edit.gallery.rows_of(group), class_id)
-    before, after = edit.gallery.class_ids[chosen], edit.class_ids[chosen]
+        edit.assign(edit.gallery.rows_of([key for key in group if key in held]), class_id)
+        # Without its vector, only the person's word is left to go by.
+        label = Label(class_id, True, 0.0 if class_id == NOVEL else 1.0)
+        edit.evicted |= {key: label for key in group if key in evicted}
+    before = np.array([*edit.gallery.class_ids[chosen], *evicted.values()])
+    after = np.array([*edit.class_ids[chosen], *(edit.evicted[key].class_id for key in evicted)])
     for class_id in np.setdiff1d(after, [NOVEL, *made.values()]).tolist():
         # Newcomers must not be all that holds a class together.
         edit.anchor(
@@ -92,6 +95,14 @@ def correct(edit: CatalogEdit, labels: Mapping[str | None, Sequence[int]]) -> Ed
     if made:
         summary += f"; made {listed([edit.classes[class_id].name for class_id in made.values()])}"
     return edit.build("move", summary, None)
+
+
+def _ledger_classes(edit: CatalogEdit, keys: list[int]) -> dict[int, int]:
+    entries = edit.state.ledger.get_all(keys).values()
+    found = {e.key: edit.resolve(e.class_id) for e in entries if e.class_id is not None}
+    if missing := [key for key in keys if key not in found]:
+        raise NotFoundError(f"The stream has no answered image with the key {missing[0]}.")
+    return found
 
 
 def _require_room(catalog: Catalog, pinned: np.ndarray, chosen: np.ndarray) -> None:

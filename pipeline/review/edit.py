@@ -12,7 +12,7 @@ from sptnet.discovery.rediscover import refit
 from sptnet.discovery.samples import FIRST_EXAMPLE_KEY, Samples, is_streamed
 
 from ..state.decision_log import Action, NewDecision, UndoRecord
-from ..state.edits import Edit, Example
+from ..state.edits import Edit, Example, Label
 from ..state.reader import StateReader
 from .gallery import Gallery
 from .names import clean_name, name_key, require_free
@@ -42,6 +42,8 @@ class CatalogEdit:
         self.marked = state.ledger.keys_by_person()
         """The keys whose class a person had chosen before this decision."""
         self.by_person: dict[int, bool] = {}
+        self.evicted: dict[int, Label] = {}
+        """New labels by key, for images whose vectors have left the memory."""
         self._chosen = np.zeros(len(self.keys), bool)
         self._emptied: list[int] = []
         self._touched: set[int] = set()
@@ -133,13 +135,15 @@ class CatalogEdit:
             taught=(taught, self._examples) if len(taught) else None,
             decision=NewDecision(action, summary, class_id, record, undoes),
             by_person=self.by_person,
+            evicted=self.evicted,
             meta={"next_example_key": int(taught.keys[-1]) - 1} if len(taught) else {},
         )
 
     def _end_emptied_classes(self) -> None:
         """A class that has lost all its samples goes where most of them went."""
         before, kept = self.gallery.class_ids, self.class_ids[~self.removed]
-        for class_id in np.setdiff1d(before, [NOVEL, self._taught_class, *kept]).tolist():
+        given = {label.class_id for label in self.evicted.values()}
+        for class_id in np.setdiff1d(before, [NOVEL, self._taught_class, *kept, *given]).tolist():
             if class_id in self.classes:
                 targets = self.class_ids[(before == class_id) & ~self.removed]
                 targets, votes = np.unique(targets, return_counts=True)
@@ -209,4 +213,9 @@ class CatalogEdit:
             chosen=self.keys[self._chosen].tolist(),
             examples=taught.keys.tolist(),
             marks=[(key, key in self.marked) for key in sorted(marks)],
+            evicted=[
+                (key, e.class_id, bool(e.by_person), e.confidence, self.evicted[key].class_id)
+                for key, e in self.state.ledger.get_all([*self.evicted]).items()
+                if e.class_id is not None
+            ],
         )

@@ -83,9 +83,8 @@ class ReviewService:
         return decision
 
     def check_corrections(self, corrections: Sequence[Correction]) -> list[Outcome]:
-        held = set(self._current().samples.keys.tolist())
         with read_state(self._folder) as state:
-            return check(state, held, corrections)
+            return check(state, corrections)
 
     def decisions(self, limit: int, offset: int) -> list[Decision]:
         with read_state(self._folder) as state:

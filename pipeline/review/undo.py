@@ -6,7 +6,7 @@ from sptnet.discovery.catalog import NOVEL
 from sptnet.discovery.samples import is_starting
 
 from ..state.decision_log import Decision, DecisionLog, UndoRecord
-from ..state.edits import Edit
+from ..state.edits import Edit, Label
 from .edit import CatalogEdit
 from .errors import ConflictError, NotFoundError
 from .names import live_class
@@ -65,8 +65,11 @@ def _reverse(edit: CatalogEdit, decision: Decision, change: UndoRecord) -> int |
         edit.put(info)
     edit.removed |= np.isin(edit.keys, change.examples)
     restored = _restore_images(edit, change)
+    for key, before, by_person, confidence, _ in change.evicted:
+        edit.evicted[key] = Label(edit.resolve(before), by_person, confidence)
+    filled = {*edit.class_ids.tolist(), *(label.class_id for label in edit.evicted.values())}
     for info in change.classes:
-        if info.id in change.ended and info.id not in edit.class_ids:
+        if info.id in change.ended and info.id not in filled:
             raise ConflictError(f"No image of {info.name!r} is left to bring it back with.")
     held = set(edit.keys.tolist())
     edit.by_person |= {key: was for key, was in change.marks if key in held}

@@ -57,6 +57,8 @@ class UndoRecord:
     examples: list[int]
     marks: list[tuple[int, bool]] = field(default_factory=list)
     """Key, and whether a person had chosen its class before."""
+    evicted: list[tuple[int, int, bool, float | None, int]] = field(default_factory=list)
+    """Of images without a vector: key, class, mark and confidence before, and class after."""
 
     @property
     def class_ids(self) -> set[int]:
@@ -64,12 +66,14 @@ class UndoRecord:
 
     @property
     def keys(self) -> set[int]:
-        return {*self.examples, *self.chosen, *(row[0] for row in (*self.images, *self.marks))}
+        rows = (*self.images, *self.marks, *self.evicted)
+        return {*self.examples, *self.chosen, *(row[0] for row in rows)}
 
     @property
     def moves(self) -> list[tuple[int, int, int]]:
         """Key, class before and class after, of the images that changed class."""
-        return [(key, before, after) for key, before, _, after in self.images if before != after]
+        rows = (*self.images, *self.evicted)
+        return [(row[0], row[1], row[-1]) for row in rows if row[1] != row[-1]]
 
     def is_built_on_by(self, later: UndoRecord) -> bool:
         """Whether reversing this one first could leave labels that neither order of work gives."""

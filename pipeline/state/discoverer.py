@@ -105,6 +105,7 @@ class Discoverer:
                 return False
             self._save_catalog(edit)
             self._save_labels(edit)
+            self._save_evicted(edit)
             if weights is not None:
                 self._save_weights(edit.base.samples, weights)
             self._store.set(**edit.meta)
@@ -268,6 +269,11 @@ class Discoverer:
                 held.embeddings[rows], catalog, self.model.id, chosen, anomalies
             )
             self._publish_revisions([*map(self._revision, marked, answers, strict=True)])
+
+    def _save_evicted(self, edit: Edit) -> None:
+        entries = self._store.ledger.get_all([*edit.evicted]).values()
+        changed = [entry._replace(**edit.evicted[entry.key]._asdict()) for entry in entries]
+        self._publish_revisions([self._revision(entry, self._recall(entry)) for entry in changed])
 
     def _save_weights(self, held: Samples, weights: np.ndarray) -> None:
         changed = weights != held.weights

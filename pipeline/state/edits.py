@@ -41,6 +41,14 @@ class Example(NamedTuple):
     anomaly: float | None = None
 
 
+class Label(NamedTuple):
+    """The fields of a ledger row that a decision may set."""
+
+    class_id: int
+    by_person: bool
+    confidence: float | None
+
+
 @dataclass(frozen=True, eq=False)
 class Edit:
     """The next catalog, with new labels. Each array has one entry for each sample of `base`."""
@@ -63,6 +71,8 @@ class Edit:
     Anchors and look-alikes are never marked. An image that is left out keeps its mark unless it
     changes class, which a merge or a rename does not count as.
     """
+    evicted: Mapping[int, Label] = field(default_factory=dict)
+    """New labels by key, for images that are in the ledger and no longer in the memory."""
 
 
 class Backlog(NamedTuple):

@@ -214,6 +214,29 @@ def test_an_import_leaves_room_for_discovery(tmp_path):
         assert not stream.by_person()
 
 
+def test_images_whose_vectors_were_evicted_are_corrected_too(tmp_path):
+    model = toy_world.write_model(tmp_path / "model", memory_size=500)
+    with closing(opened(model, tmp_path / "state")) as stream:
+        stream.arrive(toy_world.arrivals(600, new=()))
+        held = stream.discoverer.snapshot().samples.keys
+        a, b, c = [key for key in stream.keys(0) if key not in held][:3]
+        before = stream.picture()
+
+        decision = stream.decide(corrections.correct, {"class-1": [a], "owl": [b], None: [c]})
+        assert "3 changed" in decision.summary and stream.by_person() == {a, b, c}
+        stream.decide(undo.undo, None)
+        assert stream.picture() == before
+        stream.decide(undo.redo, None)
+        stream.arrive(toy_world.arrivals(60, new=()))
+        stream.rediscover()
+
+        now = stream.labels()
+        assert [now[str(key - 1)] for key in (a, b, c)] == ["class-1", "owl", None]
+        assert stream.by_person() == {a, b, c} and stream.answer(0) == "class-0"
+        with pytest.raises(UserError, match="no answered image with the key 5000"):
+            stream.decide(corrections.correct, {"owl": [5000]})
+
+
 def test_any_import_is_applied_and_undone_whole(stream):
     names = st.sampled_from([None, "owl", "fox", *(info.name for info in stream.classes())])
     before = stream.picture()
