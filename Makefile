@@ -14,8 +14,9 @@ demo: $(VENV)/installed
 	$(BIN)/sptnet-cli demo
 
 # Many tests wait for other processes, so several files run at once, each on one thread.
+# In name order, the slow tests of the docs start early.
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile -rs
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -rs
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

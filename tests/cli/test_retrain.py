@@ -8,6 +8,7 @@ from tiny_backbone import draw_classes, draw_frames, tiny_machine, tiny_settings
 
 from sptnet.export.exporter import export
 from sptnet.formats.datasets import list_examples
+from sptnet.pipeline.state.view import StateView
 from sptnet.training.run import train, train_examples
 from sptnet.training.run_folder import RunFolder
 
@@ -74,8 +75,8 @@ def test_a_run_on_boxes_is_retrained_with_the_names_given_since(tmp_path, known)
     export(first.path, model, exact=True)
     later = draw_frames(tmp_path / "later", scenes=4, seed=1)
     run("stream", model, "--state", state, "--folder", later.parent / "frames", "--metadata", later)
-    found = first.fit("frozen")
-    names = found.catalog.names(found.class_ids)
+    with StateView.open(state) as view:  # The stream may have revised the run's own classes.
+        names = view.catalog.names(view.class_ids[: len(listed)])
     given = {names[16]: "owl", names[17]: "fox"}  # The first boxes of classes 2 and 3.
     for old, new in given.items():
         run("classes", "rename", old, new, "--state", state)

@@ -1,32 +1,14 @@
 """The commands in the README and the docs, run as written, on the real backbone."""
 
 import csv
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from doc_pages import ROOT, blocks, shell
 from PIL import Image, ImageDraw
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-
-
-def shell(script, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "SPTNET_CACHE": str(folder / "cache")}
-    done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def python(program, folder):
@@ -73,17 +55,6 @@ def test_the_readmes_commands(photos, tmp_path):
     _, _, use = blocks("README.md", "sh")
     shell(use, tmp_path)
     assert accuracy(tmp_path / "labels.csv", photos, {"new-2": "pine marten"}) > 0.85
-
-
-def test_make_demo(tmp_path):
-    assert blocks("README.md", "sh")[0] == "make demo\nmake test\n"
-    # This environment, which `make test` has installed, serves for the demo too.
-    flags = f"VENV={sys.prefix} --old-file={sys.prefix}/installed"
-    told = shell(f"make --no-print-directory --file={ROOT}/Makefile {flags} demo", tmp_path)
-    assert float(re.search(r"Accuracy: ([\d.]+)%", told)[1]) > 60
-    assert told.splitlines()[-1].endswith("review sptnet-demo/model --state sptnet-demo/state")
-    with Image.open(tmp_path / "sptnet-demo" / "found.png") as sheet:
-        assert sheet.height > 300
 
 
 def test_the_tutorial_and_retraining(photos, tmp_path):

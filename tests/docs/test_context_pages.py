@@ -4,7 +4,8 @@ import csv
 import json
 
 import numpy as np
-from docs.test_commands import blocks, draw, python, shell
+from doc_pages import blocks, shell
+from docs.test_commands import draw, python
 from PIL import ExifTags, Image
 
 SHAPES = ("fox", "badger")

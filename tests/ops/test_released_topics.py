@@ -38,6 +38,8 @@ def test_a_stream_carries_on_from_the_released_topics(mock, start, tmp_path):
             headers = [(name, b64decode(value)) for name, value in message["headers"].items()]
             record = b64decode(message["value"]), message["key"].encode(), headers
             producer.send(f"{mock.prefix}.{message['topic']}", *record).get(60)
+    for name in ("results", "classes"):
+        eventually(lambda name=name: len(mock.records(name)) == len(values(name)))
     before, state = mock.folded(), tmp_path / "state"
 
     arguments = ("stream", RELEASED / "model", "--state", state, "--take-over")
