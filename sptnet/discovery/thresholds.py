@@ -19,8 +19,9 @@ _LEFTOVER = -1.0
 _APART, _APART_LARGE = 4.0, 1.5
 # From this share of the possible inner edges on, a cluster counts as not touching others.
 _CLOSED = 0.8
-# Shots of one product are closed too, but vary less than a class. As shares of a class's variance:
-_ONE_THING, _VARIED = 0.6, 0.9
+# Shots of one product are closed too. Such clumps show in the mean log ratio of the distances to
+# the farthest and nearest neighbours: 0.4 to 0.5 for independent photos, and 1 for repeated shots.
+_INDEPENDENT, _CLUMPED = 0.6, 0.9
 # The parts of one class have means within this many variances, in squared distance.
 _WIDEST_CLASS = 4.0
 _SMALLEST = 4
@@ -48,13 +49,13 @@ def class_threshold(pairs: Pairs) -> np.ndarray:
 def _closed(pairs: Pairs) -> np.ndarray:
     """Rise from 0 to 1 as the guest's inner edges approach all that its size allows.
 
-    It stays at 0 for a guest whose images are too alike to be a class.
+    It stays at 0 where most images lie in clumps, since being closed then says nothing.
     """
     sizes = np.rint(np.exp(pairs["guest.size"])).astype(int)
     possible = np.cumsum(rank_weights(NEIGHBOURS))[(sizes - 2).clip(0, NEIGHBOURS - 1)]
     closure = pairs["guest.inner_weight"] / possible
-    varied = np.interp(np.exp(pairs["plain.guest.variance"]), (_ONE_THING, _VARIED), (0, 1))
-    return np.interp(closure, (_CLOSED, 1), (0, 1)) * varied * (sizes >= _SMALLEST)
+    telling = np.interp(pairs["graph.distance_growth"], (_INDEPENDENT, _CLUMPED), (1, 0))
+    return np.interp(closure, (_CLOSED, 1), (0, 1)) * telling * (sizes >= _SMALLEST)
 
 
 def _beyond_one_class(pairs: Pairs) -> np.ndarray:
