@@ -24,6 +24,9 @@ _TOGETHER, _SEPARATE, _SEPARATE_GROWTH, _FIRST_FEW = 0.1, 0.3, 0.3, 10
 # A class that no longer gets images brings no new evidence, while the others outgrow it. So the
 # decision that founded it stands, unless the odds against it are this much greater.
 _DORMANT = 8.0
+# The mean arrival times between which a class turns dormant. One that keeps arriving has 0.5, or
+# somewhat less when newcomers thin it out.
+_DORMANT_TIMES = (0.1, 0.25)
 # A class that is already founded is dissolved less readily.
 _FOUNDED = 0.5
 # A point is isolated if its neighbours are this many times as far as is usual.
@@ -66,7 +69,7 @@ def _dormancy(classes: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Return 0 for each class that keeps arriving, and up to 1 for one seen only long ago."""
     timed, count = (classes >= 0) & np.isfinite(times), int(classes.max(initial=0)) + 1
     sums, sizes = (np.bincount(classes[timed], times[timed] ** power, count) for power in (1, 0))
-    return (1 - 2 * (sums + 0.5) / (sizes + 1)).clip(0)
+    return np.interp((sums + 0.5) / (sizes + 1), _DORMANT_TIMES, (1, 0))
 
 
 def polish(
