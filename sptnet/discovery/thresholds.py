@@ -7,9 +7,9 @@ from sptnet.discovery.pair_features import Pairs
 
 # A polluted class is harder to mend than a split one, and a known class most of all.
 _CAUTION, _ANCHOR_CAUTION = 0.9, 1.0
-# Guest sizes over which the first rises, holds and falls. Under five images are no class yet, and
-# a large guest gives the scorer evidence enough.
-_CAUTIOUS_SIZES = (1, 5, 30, 60)
+# Guest sizes over which the first rises, since under five images are no class yet, and over which
+# it ends between discovered classes, since the scorer then has evidence enough.
+_FOUNDING_SIZES, _AMPLE_SIZES = (1, 5), (30, 60)
 # A fragment is of no use alone. This is the credit for each e-fold that a guest is smaller than
 # the usual new class, and the most e-folds that count.
 _FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.15, 2.0
@@ -17,8 +17,8 @@ _FRAGMENT_CREDIT, _MOST_SHORTFALL = 1.15, 2.0
 _LEFTOVER = -1.2
 # Merging clusters that do not touch hides a class if it is wrong, and saves one click if it is
 # right. Two that are smaller than the number of neighbours are linked only because edges must
-# lead somewhere.
-_APART = 4.0
+# lead somewhere. A large one beside a known class is how a look-alike newcomer shows.
+_APART, _APART_FROM_KNOWN = 4.0, 1.5
 # From this share of the possible inner edges on, a cluster counts as not touching others.
 _CLOSED = 0.8
 # Shots of one product are closed too. Such clumps show in the mean log ratio of the distances to
@@ -33,11 +33,17 @@ def merge_threshold(pairs: Pairs) -> np.ndarray:
     """Return (pairs,) thresholds for the merge scorer."""
     log_size, anchored = pairs["guest.size"], pairs["anchored"]
     shortfall = (pairs["graph.unfamiliar_size"] - log_size).clip(0, _MOST_SHORTFALL)
-    caution = _CAUTION * np.interp(np.exp(log_size), _CAUTIOUS_SIZES, (0, 1, 1, 0))
-    # A closed guest of a large host is often one thing of that class, shot several times.
-    both_small = (pairs["host.size"] < np.log(NEIGHBOURS + 0.5)) * (1 - anchored)
-    apart = _APART * (both_small * _closed(pairs) + _beyond_one_class(pairs))
-    return caution + _ANCHOR_CAUTION * anchored - _FRAGMENT_CREDIT * shortfall + apart
+    founding, ample = (
+        np.interp(np.exp(log_size), sizes, (0, 1)) for sizes in (_FOUNDING_SIZES, _AMPLE_SIZES)
+    )
+    caution = _CAUTION * (founding - ample * (1 - anchored)) + _ANCHOR_CAUTION * anchored
+    # A small closed guest of a large host is often one thing of that class, shot several times.
+    small_host, small_guest = (
+        pairs[f"{end}.size"] < np.log(NEIGHBOURS + 0.5) for end in ("host", "guest")
+    )
+    cost = np.where(anchored, _APART_FROM_KNOWN * ~small_guest, _APART * small_host)
+    apart = cost * _closed(pairs) + _APART * _beyond_one_class(pairs)
+    return caution - _FRAGMENT_CREDIT * shortfall + apart
 
 
 def class_threshold(pairs: Pairs) -> np.ndarray:
