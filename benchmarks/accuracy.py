@@ -23,7 +23,7 @@ import numpy as np
 
 from sptnet.discovery.scores import Split, open_world_split, score
 from sptnet.formats.datasets import list_examples
-from sptnet.formats.groups import split_groups
+from sptnet.formats.groups import assign_folds, split_groups
 from sptnet.formats.model_folder import ModelFolder
 from sptnet.training.evaluation import measure_anomalies
 from sptnet.training.example_tables import write_examples
@@ -79,6 +79,10 @@ def choose_split(examples, seed, options):
     if options.normal:
         return normal_split(examples, options.normal, seed)
     labels = [example.label for example in examples]
+    if options.all_known:
+        first = assign_folds(split_groups(examples), labels, 2, seed) == 0
+        stream = np.random.default_rng(seed).permutation(np.flatnonzero(~first))
+        return Split(np.flatnonzero(first), stream, frozenset(labels))
     if any(example.scene for example in examples):
         return grouped_split(labels, split_groups(examples), seed)
     split = open_world_split(labels, seed)
@@ -139,6 +143,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--unlabelled", action="store_true", help="train on the stream too")
     parser.add_argument("--normal", metavar="CLASS", help="label this class alone, as normal")
+    parser.add_argument("--all-known", action="store_true", help="label half of every class")
     parser.add_argument("--camera", help="label only the images of this camera")
     parser.add_argument("--models", nargs="+", choices=EXPORT_FLAGS, default=[*EXPORT_FLAGS])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])

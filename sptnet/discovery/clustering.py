@@ -21,12 +21,6 @@ from sptnet.discovery.vectors import dots, unit
 # Hysteresis, in log-odds. Pieces of one former class merge a little more readily. Two former
 # classes merge less readily, the more so the more images confirm them, beyond the first few.
 _TOGETHER, _SEPARATE, _SEPARATE_GROWTH, _FIRST_FEW = 0.1, 0.3, 0.3, 10
-# A class that no longer gets images brings no new evidence, while the others outgrow it. So the
-# decision that founded it stands, unless the odds against it are this much greater.
-_DORMANT = 8.0
-# The mean arrival times between which a class turns dormant. One that keeps arriving has 0.5, or
-# somewhat less when newcomers thin it out.
-_DORMANT_TIMES = (0.1, 0.25)
 # A class that is already founded is dissolved less readily.
 _FOUNDED = 0.5
 # A point is isolated if its neighbours are this many times as far as is usual.
@@ -43,13 +37,12 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
 
     `before` is the class that the last re-discovery gave each point, or -1.
     """
-    dormant = _DORMANT * _dormancy(before, graph.times)
 
     def score(clusters: Clusters, pairs: Pairs) -> np.ndarray:
         former, votes = majority(clusters.of_point, before, len(clusters.sizes))
         purity = np.sqrt(votes / clusters.sizes, dtype=np.float32)
         confirmed = np.minimum(votes, clusters.sums["timed"]).clip(_FIRST_FEW) / _FIRST_FEW
-        apart = _SEPARATE + _SEPARATE_GROWTH * np.log(confirmed) + dormant[former]
+        apart = _SEPARATE + _SEPARATE_GROWTH * np.log(confirmed)
         same = former[pairs.host] == former[pairs.guest]
         hysteresis = np.where(same, _TOGETHER, -apart[pairs.guest])
         odds = shipped_scorer("merge")(pairs) - merge_threshold(pairs)
@@ -58,18 +51,11 @@ def link(graph: Graph, before: np.ndarray, smallest: int) -> np.ndarray:
     clusters, pairs = agglomerate(graph, score)
     former, votes = majority(clusters.of_point, before, len(clusters.sizes))
     founded = (2 * votes > group_sizes(before, 1)[former]) * votes / clusters.sizes
-    hysteresis = founded * (_FOUNDED + dormant[former])
+    hysteresis = founded * _FOUNDED
     odds = shipped_scorer("class")(pairs) - class_threshold(pairs)
     leftovers = pairs.guest[odds + hysteresis[pairs.guest] < 0]
     kept = np.where(np.isin(clusters.of_point, leftovers), -1, clusters.of_point)
     return dissolve_small(kept, graph.anchored, smallest)
-
-
-def _dormancy(classes: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return 0 for each class that keeps arriving, and up to 1 for one seen only long ago."""
-    timed, count = (classes >= 0) & np.isfinite(times), int(classes.max(initial=0)) + 1
-    sums, sizes = (np.bincount(classes[timed], times[timed] ** power, count) for power in (1, 0))
-    return np.interp((sums + 0.5) / (sizes + 1), _DORMANT_TIMES, (1, 0))
 
 
 def polish(

@@ -21,7 +21,7 @@ from sptnet.discovery.learning import LabelledRows, learn_model
 from sptnet.discovery.model import familiarity_cues
 from sptnet.discovery.outcome import Rediscovery
 from sptnet.discovery.priors import prior_logits, update_priors
-from sptnet.discovery.samples import Samples, arrival_times
+from sptnet.discovery.samples import Samples, arrival_times, is_streamed
 from sptnet.discovery.schedule import rediscovery_due
 from sptnet.discovery.vectors import evenly, rank_in_group
 from sptnet.discovery.working_set import WorkingSet
@@ -32,6 +32,8 @@ __all__ = ["ClassEvent", "Rediscovery", "rediscover", "rediscovery_due", "refit"
 _CLUSTERED_RATE = 0.1
 # A class that kept this share of its clustered samples keeps those that were not clustered.
 _INTACT = 0.9
+# A class is dormant if most of it lies in this oldest share of the memory.
+_EARLY = 0.12
 # Enough to estimate a share to about a point.
 _TRUST_ROWS = 2000
 
@@ -66,6 +68,7 @@ def _rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     nearest[rows] = data.nearest_classes(catalog, rows) if catalog.classes else rows
     # What a person left without a class stays without one.
     nearest[samples.pinned & waiting | ~data.is_thing] = NOVEL
+    nearest[dormant := _dormant(catalog, data)] = NOVEL
     rows, given = data.subsample(nearest, waiting), catalog.live_ids(samples.class_ids)
     weights = np.where(data.is_thing, samples.weights.clip(1), 0)
     if len(rows) < 2:
@@ -75,7 +78,7 @@ def _rediscover(catalog: Catalog, samples: Samples) -> Rediscovery:
     draft, ids, events = revise_classes(catalog, clusters, data.groups[rows], owners)
     class_ids = draft.live_ids(given)
     class_ids[rows] = np.append(ids, NOVEL)[clusters]
-    groups = np.full(len(samples), NOVEL)
+    groups = draft.positions(np.where(dormant, class_ids, NOVEL))
     groups[rows] = draft.positions(class_ids[rows])
     draft = _learnt(draft, data, groups[data.things])
 
@@ -132,6 +135,20 @@ def _held(catalog: Catalog, groups: np.ndarray, pinned: np.ndarray) -> np.ndarra
     standing_in = np.append(protected, False)[groups]
     standing_in &= rank_in_group(groups, np.arange(len(groups))) % 2 == 0
     return np.where(pinned | standing_in, groups, NOVEL)
+
+
+def _dormant(catalog: Catalog, data: WorkingSet) -> np.ndarray:
+    """Mark the things of discovered classes that no longer get images. They are not clustered.
+
+    Such a class brings no new evidence, while the others outgrow it and set the space.
+    """
+    discovered = np.array([*(not (c.known or c.dismissed) for c in catalog.classes), False])
+    rows = np.flatnonzero(data.is_thing & is_streamed(data.keys))
+    groups, count = data.groups[rows], len(discovered)
+    early = np.where(arrival_times(data.keys[rows]) < _EARLY, groups, NOVEL)
+    # Half of its images, since a few strays may join it later.
+    needed = np.maximum(group_sizes(groups, count) / 2, catalog.settings.min_class_size)
+    return (discovered & (group_sizes(early, count) >= needed))[data.groups] & data.is_thing
 
 
 def _trust(catalog: Catalog, data: WorkingSet, class_ids: np.ndarray) -> np.ndarray:
