@@ -14,6 +14,8 @@ from sptnet.discovery.samples import is_streamed
 _FEWEST_PINS = 3
 # A class counts as still arriving at this share of its usual rate.
 _STILL_ARRIVING = 0.3
+# A drifting class leaves about this share of its new images with its old look, by noise alone.
+_STRAGGLERS = 0.05
 
 
 def discovered_class(class_id: int, taken: set[str]) -> ClassInfo:
@@ -73,7 +75,7 @@ def follow_drift(
 
 def _alongside(own: np.ndarray, rest: np.ndarray) -> bool:
     """Say whether `rest` kept arriving through both halves of `own`'s time. Both are sorted."""
-    if not len(rest):
+    if len(rest) <= _STRAGGLERS * len(own):
         return False
     marks = own[[0, len(own) // 2, -1]]
     usual = np.minimum(len(own) / 2, np.diff(marks) * len(rest) / (rest[-1] - rest[0] + 1))

@@ -7,6 +7,7 @@ from blobs import Blobs
 
 from sptnet.discovery import search
 from sptnet.discovery.groups import cosines_to_groups, group_sums, majority
+from sptnet.discovery.identity import follow_drift
 from sptnet.discovery.memory import Memory
 from sptnet.discovery.merge_scorer import shipped_scorer
 from sptnet.discovery.neighbours import nearest_neighbours
@@ -110,3 +111,14 @@ def test_the_split_labels_half_of_half_of_the_classes():
     assert len(split.labelled) == 80
     assert not set(split.labelled) & set(split.stream)
     assert np.isin(labels[split.stream], list(split.known), invert=True).sum() == 20
+
+
+@pytest.mark.parametrize(("left_behind", "owner"), [(3, 0), (100, -1)])
+def test_a_cluster_is_drift_unless_its_class_really_keeps_arriving(left_behind, owner):
+    """Cluster 0 holds 40 labelled images and some of the stream. Cluster 1 holds the rest."""
+    keys = np.r_[-40:0, 1:301]
+    clusters = (keys > 0).astype(int)
+    clusters[np.linspace(50, 330, left_behind).astype(int)] = 0
+    groups = np.zeros(len(keys), int)
+
+    assert follow_drift(clusters, groups, groups, keys, np.array([0, -1])).tolist() == [0, owner]
