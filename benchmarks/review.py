@@ -120,9 +120,9 @@ class Reviewer:
 
 
 def gain(options):
-    examples, work = list_examples(options.images), options.work
+    examples, work = list_examples(options.images.resolve()), options.work
     split = open_world_split([example.label for example in examples], options.seed)
-    truth = lay_out(examples, split, work)
+    truth = {name: example.label for name, example in lay_out(examples, split, work).items()}
     model, state, later, held_back = work / "model", work / "state", work / "later", [*truth][2::3]
     later.mkdir()
     for name in held_back:
