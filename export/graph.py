@@ -14,7 +14,7 @@ _SHARED_SIZE = 2**12
 _RUNTIME_DOMAIN = "com.microsoft"
 
 # A value is the name of a tensor, or an array that becomes a constant. "" skips an optional input.
-Value = str | np.ndarray | np.generic | list[int]
+type Value = str | np.ndarray | np.generic | list[int]
 
 
 class Graph:

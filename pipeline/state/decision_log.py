@@ -66,13 +66,13 @@ class UndoRecord:
 
     @property
     def keys(self) -> set[int]:
-        rows = (*self.images, *self.marks, *self.evicted)
+        rows: list[tuple] = [*self.images, *self.marks, *self.evicted]
         return {*self.examples, *self.chosen, *(row[0] for row in rows)}
 
     @property
     def moves(self) -> list[tuple[int, int, int]]:
         """Key, class before and class after, of the images that changed class."""
-        rows = (*self.images, *self.evicted)
+        rows: list[tuple] = [*self.images, *self.evicted]
         return [(row[0], row[1], row[-1]) for row in rows if row[1] != row[-1]]
 
     def is_built_on_by(self, later: UndoRecord) -> bool:

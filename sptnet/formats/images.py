@@ -26,7 +26,7 @@ MAX_PNG_METADATA_BYTES = 2**26
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
-Pixels = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIDEWAYS = (5, 6, 7, 8)

@@ -83,7 +83,7 @@ class RegionStage:
         if side > LARGE_SIDE:
             return {"base": None, "side": side, "reason": "the subject fills most of the frame"}
         looked = search.findings(encoder, trial).embeddings.numpy()
-        found = {"side": side, "gain": (gain := search.gain(whole, looked))}
+        found: dict[str, Any] = {"side": side, "gain": (gain := search.gain(whole, looked))}
         log.info("A second look at the subject changes the held-out recall by %+.1f points", gain)
         if gain < MIN_GAIN:
             return found | {"base": None, "reason": f"it gains less than {MIN_GAIN:g} points"}
