@@ -9,13 +9,15 @@ from sptnet.formats.model_folder import INPUT
 from sptnet.inference.session import open_network, relative_errors
 from sptnet.inference.synthetic import synthetic_images
 from sptnet.training.base_encoder import BaseEncoder
-from sptnet.training.subject.encoders import NormalEncoder, RegionEncoder
+from sptnet.training.subject.encoders import NormalEncoder, RegionEncoder, SubjectEncoder
 from sptnet.training.tracing import TOLERANCE
 
 from .network import build_network, build_with_taps
 from .weights import Weights
 
 _HALF_TOLERANCE = 2e-2
+# Rounding shifts a region by a sliver of a pixel, which the second look magnifies.
+_SECOND_LOOK_TOLERANCE = 1e-2
 _HALF_LIMIT = float(np.finfo(np.float16).max) / 4
 
 
@@ -25,7 +27,7 @@ def check_parity(network: bytes, encoder: BaseEncoder, pixels: Pixels) -> float:
     if not all(np.isfinite(table).all() for table in (*expected, *found)):
         raise UserError("The model gives NaN. Export an earlier --stage, or train again.")
     error = _largest_error(found, expected)
-    if not error <= TOLERANCE:
+    if not error <= (_SECOND_LOOK_TOLERANCE if isinstance(encoder, SubjectEncoder) else TOLERANCE):
         raise UserError(f"The ONNX model differs from torch by {error:.2%}, so none was written.")
     return error
 
