@@ -9,7 +9,7 @@ cd "$work"
 
 "$uv" venv --quiet --python "$(cat "$root/.python-version")" env
 "$uv" build --quiet --python env/bin/python --out-dir dist "$root"
-"$uv" pip install --quiet --python env/bin/python "$(echo dist/*.whl)[cpu,train]"
+"$uv" pip install --quiet --python env/bin/python "$(echo dist/*.whl)[cpu,train,parquet]"
 export PATH=$work/env/bin:$PATH SPTNET_CACHE=$work/cache
 
 python - "$root" <<'PYTHON'
