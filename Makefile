@@ -8,7 +8,7 @@ UV := $(or $(shell command -v uv),$(OWN_UV))
 .PHONY: install demo test lint wheel-check constraints
 
 install: | $(BIN)/python $(UV)
-	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable ".[$(EXTRAS)]"
+	$(UV) pip install --python $(BIN)/python --editable ".[$(EXTRAS)]"
 
 demo: $(VENV)/installed
 	$(BIN)/sptnet-cli demo

@@ -16,6 +16,7 @@ DIGITS_CREDIT = (
     "real handwritten digits that come with scikit-learn (Alpaydin and Kaynak, 1998; CC BY 4.0)"
 )
 MAX_IMAGES = 1000
+_IMAGES_A_DIGIT = 60  # So that two slow cores finish within five minutes, set-up included.
 _MIN_CLASS_SIZE = 4
 _TARGET_CLASS_SIZE = 40
 
@@ -38,7 +39,7 @@ def digits() -> Classes:
         encoded = io.BytesIO()
         picture.resize((64, 64), Image.Resampling.BICUBIC).save(encoded, "PNG")
         classes[f"digit {number}"].append(encoded.getvalue())
-    return dict(classes)
+    return {name: images[:_IMAGES_A_DIGIT] for name, images in classes.items()}
 
 
 def class_folders(folder: Path) -> Classes:
