@@ -1,6 +1,7 @@
 """Checks of serving on a device: agreement with the CPU, and the rate beside plain PyTorch."""
 
 import io
+import re
 import subprocess
 import sys
 import time
@@ -36,6 +37,8 @@ _PHOTO = (640, 480)
 _DISTINCT_PHOTOS = 500
 _KNOWN_CLASSES = 8
 _LOADER_BATCH = 128
+_ANSWER = re.compile(rb'"revision": ?0\b')
+_BATCH_SECONDS = 0.05  # Time enough to write one batch of answers.
 
 
 def check_serving(
@@ -67,17 +70,13 @@ def command_rates(*arguments: object) -> tuple[float, float]:
     """Return images a second from a command's first output to its exit, and from its launch."""
     command, launched = [sys.executable, "-P", "-m", "sptnet", *map(str, arguments)], time.time()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert isinstance(process.stdout, io.BufferedReader)
-        first = process.stdout.read1(2**20)  # These were embedded before the clock started.
-        started = time.time()
-        rest = process.stdout.read()
+        times = np.array([time.time() for line in process.stdout or () if _ANSWER.search(line)])
     ended = time.time()
     if process.returncode:
         raise UserError(f"The check stopped, because {arguments[0]} failed.")
-    early, answers = (
-        output.replace(b" ", b"").count(b'"revision":0') for output in (first, first + rest)
-    )
-    return (answers - early) / (ended - started), answers / (ended - launched)
+    # The first batch of answers was embedded before the clock started.
+    later = int((times > times[0] + _BATCH_SECONDS).sum())
+    return later / (ended - times[0]), len(times) / (ended - launched)
 
 
 def write_photos(examples: Sequence[Example], count: int, folder: Path) -> list[Path]:
