@@ -254,6 +254,8 @@ def test_boxes_and_cameras_with_kafka_workers_behind_the_page(page, model, kafka
     for index, camera in enumerate(["gate", "gate", "pond"]):
         send(index, camera)
     eventually(lambda: api.get("/overview")["images"] == 6)
+    # A known box may be novel until the first re-discovery, which would make the tabs stale.
+    eventually(lambda: api.get("/novel")["total"] == 3)
     person, stale = (open_tab(page, f"{discoverer.url}/#/novel") for _ in range(2))
     page = person.page
     page.get_by_label("Camera").select_option("gate")
