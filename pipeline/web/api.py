@@ -10,9 +10,6 @@ from pydantic import BaseModel, ValidationError
 
 from sptnet.formats.errors import UserError
 
-from ..audit.report import Report
-from ..audit.service import AuditService, Choice, Question
-from ..audit.verdicts import Labels
 from ..review import decisions, undo, uploads
 from ..review.errors import NotFoundError
 from ..review.names import clean_name
@@ -42,10 +39,6 @@ async def _review(request: Request) -> ReviewService:
     return request.app.state.review
 
 
-async def _audit(request: Request) -> AuditService:
-    return request.app.state.audit
-
-
 async def _upload(request: Request) -> bytes:
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise UserError("Send the image itself as the body, as curl --data-binary @FILE does.")
@@ -53,7 +46,6 @@ async def _upload(request: Request) -> bytes:
 
 
 Review = Annotated[ReviewService, Depends(_review)]
-Audit = Annotated[AuditService, Depends(_audit)]
 Upload = Annotated[bytes, Depends(_upload)]
 Limit = Annotated[int, Query(ge=1, le=MAX_SELECTION)]
 Offset = Annotated[int, Query(ge=0, le=2**53)]
@@ -63,7 +55,7 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _IMAGE_BODY = {"requestBody": {"required": True, "content": {"image/*": _BINARY}}}
 _DESCRIBED = {"application/json": {"schema": bodies.Described.model_json_schema()}}
 _PREDICT_BODY = {"requestBody": {"required": True, "content": {"image/*": _BINARY, **_DESCRIBED}}}
-_JPEG: dict[str, Any] = {
+JPEG: dict[str, Any] = {
     "response_class": Response,
     "responses": {200: {"content": {"image/jpeg": _BINARY}}},
 }
@@ -97,14 +89,18 @@ def _lookup(
     )
 
 
-def _jpeg(data: bytes | None) -> Response:
+def jpeg_response(data: bytes | None) -> Response:
     if data is None:
         raise NotFoundError("No such picture is stored.")
     return Response(data, media_type="image/jpeg")
 
 
-# The guard checks the token. This only tells OpenAPI of it.
-router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
+def api_router() -> APIRouter:
+    # The guard checks the token. This only tells OpenAPI of it.
+    return APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+
+router = api_router()
 
 
 @router.post("/predict", openapi_extra=_PREDICT_BODY)
@@ -144,9 +140,9 @@ def hold_upload(
     )
 
 
-@router.get("/uploads/{ticket}", **_JPEG)
+@router.get("/uploads/{ticket}", **JPEG)
 def held_upload(review: Review, ticket: str) -> Response:
-    return _jpeg(review.uploads.held(ticket).thumbnail)
+    return jpeg_response(review.uploads.held(ticket).thumbnail)
 
 
 @router.get("/uploads/{ticket}/similar")
@@ -320,16 +316,16 @@ def delete_copies(review: Review, body: bodies.Delete) -> Deletion:
     return review.delete_thumbnails(body.ids, body.keys)
 
 
-@router.get("/images/{key}", **_JPEG)
+@router.get("/images/{key}", **JPEG)
 def stored_copy(review: Review, key: Number) -> Response:
-    return _jpeg(review.thumbnail(key))
+    return jpeg_response(review.thumbnail(key))
 
 
-@router.get("/images/{key}/frame", **_JPEG)
+@router.get("/images/{key}/frame", **JPEG)
 def stored_frame(review: Review, key: Number) -> Response:
     """Give the frame that a crop was cut from."""
     frame = review.frame(key)
-    return _jpeg(frame.jpeg if frame else None)
+    return jpeg_response(frame.jpeg if frame else None)
 
 
 @router.get("/images/{key}/similar")
@@ -340,44 +336,6 @@ def similar_to_held(review: Review, key: Number, limit: Limit = 24) -> Lookup:
     found.subject, frame = review.subject(key), review.frame(key) if image.box else None
     found.image, found.outline = image, frame.outline.to_json() if frame else None
     return found
-
-
-@router.get("/audit")
-def audit_report(
-    audit: Audit,
-    labels: Labels = "current",
-    days: Annotated[float | None, Query(gt=0)] = None,
-) -> Report:
-    """Estimate how right the labels are, or were on arrival, over all or the latest `days`."""
-    return audit.report(labels, days)
-
-
-@router.get("/audit/question")
-def audit_question(audit: Audit) -> Question:
-    """Give the next picture to reply on. The estimates hold only if replies keep to this order."""
-    return audit.question()
-
-
-@router.get("/audit/choices")
-def audit_choices(audit: Audit, search: str = "", limit: Limit = 24) -> list[Choice]:
-    return audit.choices(search, limit)
-
-
-@router.get("/audit/{key}/picture", **_JPEG)
-def audit_picture(audit: Audit, key: Number) -> Response:
-    return _jpeg(audit.picture(key))
-
-
-@router.post("/audit/{key}/reply")
-def audit_reply(audit: Audit, key: Number, body: bodies.Reply) -> Question:
-    """Say what a picture shows, and get the next question. No label changes."""
-    return audit.reply(key, body.truth)
-
-
-@router.post("/audit/{key}/withdraw")
-def withdraw_reply(audit: Audit, key: Number) -> Question:
-    """Take a reply back, and get its question again."""
-    return audit.withdraw(key)
 
 
 @router.get("/decisions")

@@ -59,13 +59,14 @@ def _add_review(app: FastAPI, discoverer: Discoverer, live: bool) -> None:
     from ..audit.service import AuditService
     from ..monitoring.quality import QualityMetrics
     from ..review.service import ReviewService
-    from . import corrections
+    from . import audit, corrections
     from .api import router
 
     app.state.review = ReviewService(discoverer, live)
     app.state.audit = AuditService(discoverer)
     app.state.quality = QualityMetrics(discoverer, app.state.audit)
     app.include_router(router)
+    app.include_router(audit.router)
     app.include_router(corrections.router)
     app.add_exception_handler(UserError, _explain)
     app.add_exception_handler(ClientDisconnect, _explain)

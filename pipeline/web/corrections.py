@@ -1,15 +1,12 @@
 """The part of the HTTP API that takes back labels from other tools."""
 
-from fastapi import APIRouter, Depends
-from fastapi.security import HTTPBearer
-
 from ..review import corrections
 from ..review.corrections import Correction, Outcome
 from ..state.decision_log import Decision
-from .api import Review
+from .api import Review, api_router
 from .bodies import Body, Decide, Number
 
-router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
+router = api_router()
 
 
 class Check(Body):
